@@ -1,0 +1,239 @@
+//! Works out who is calling, which route, and on which terms.
+
+use std::borrow::Cow;
+
+use super::Context;
+use super::attributes::Attributes;
+use super::calendar::Calendar;
+use super::request::{Invalid, Request};
+use crate::policy::{
+    Adjustment, Allowance, AttributeId, AttributeType, Domain, KeyDigest, Limit, Overrides, Plan,
+    Priority, Route, Tenant, parse_address,
+};
+use crate::time::Micros;
+
+pub struct Caller<'p, 'a> {
+    pub domain: &'p Domain,
+    pub attributes: Attributes<'a>,
+    pub route: &'p Route,
+    pub plan: Option<&'p Plan>,
+    pub priority: Priority,
+    pub calendar: Calendar<'a>,
+    pub key_is_revoked: bool,
+    tenant: Option<&'p Tenant>,
+    overrides: &'a Overrides,
+    now: Micros,
+}
+
+/// Where a limit's figures come from, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Plan,
+    Tenant,
+    Override,
+}
+
+impl<'p: 'a, 'a> Caller<'p, 'a> {
+    pub fn identify(
+        context: Context<'p, 'a>,
+        domain: &'p Domain,
+        request: &Request<'a>,
+    ) -> Result<Self, Invalid> {
+        let Context { overrides, now, .. } = context;
+        let mut attributes = Attributes::read(&domain.schema, request)?;
+        look_past_proxies(domain, &mut attributes);
+        // Before the route, so that a `{tenant}` in the path cannot stand in for the key's.
+        let key_is_revoked = !look_up_key(context, domain, &mut attributes)?;
+        let route = find_route(domain, &mut attributes);
+
+        let name = attributes.get(AttributeId::TENANT);
+        let tenant = name.and_then(|name| domain.tenant(name));
+        let subscription = name.and_then(|name| overrides.subscription(&domain.name, name, now));
+        let named = [
+            subscription.and_then(|given| given.plan.as_deref()),
+            tenant.and_then(|tenant| tenant.plan.as_deref()),
+        ];
+        let names =
+            named.into_iter().flatten().map(str::as_bytes).chain(attributes.get(AttributeId::PLAN));
+        let plan =
+            names.filter_map(|name| domain.plan_named(name)).next().or(domain.default_plan());
+        if let Some(plan) = plan {
+            let sources = attributes.sources(&[AttributeId::PLAN]);
+            attributes.set(
+                AttributeId::PLAN,
+                AttributeType::Name.normalise(plan.name.as_bytes()),
+                sources,
+            );
+        }
+
+        let zones = [
+            subscription.map(|given| &given.time_zone),
+            tenant.map(|tenant| &tenant.time_zone),
+            Some(&domain.time_zone),
+        ];
+        let days = [
+            subscription.and_then(|given| given.billing_day),
+            tenant.and_then(|tenant| tenant.billing_day),
+        ];
+        let calendar = Calendar {
+            zone: zones.into_iter().flatten().flatten().next().map(|zone| &zone.0),
+            billing_day: days.into_iter().flatten().next().unwrap_or(1),
+        };
+        let by_condition = domain.priorities.iter().find(|(_, when)| attributes.meet(when));
+        let priority = by_condition.map_or(route.priority, |(priority, _)| *priority);
+        Ok(Self {
+            domain,
+            attributes,
+            route,
+            plan,
+            priority,
+            calendar,
+            key_is_revoked,
+            tenant,
+            overrides,
+            now,
+        })
+    }
+
+    /// The changes to a limit that hold for this caller, weakest first.
+    pub fn adjustments(&self, limit: &Limit) -> impl Iterator<Item = (Source, &'a Adjustment)> {
+        let find = |changes: &'p [(String, Adjustment)]| {
+            changes.iter().find(|(name, _)| *name == limit.name).map(|(_, change)| change)
+        };
+        let name = self.attributes.get(AttributeId::TENANT);
+        let layers = [
+            (Source::Plan, self.plan.and_then(|plan| find(&plan.limits))),
+            (Source::Tenant, self.tenant.and_then(|tenant| find(&tenant.limits))),
+            (
+                Source::Override,
+                name.and_then(|name| {
+                    self.overrides.adjustment(&self.domain.name, name, &limit.name, self.now)
+                }),
+            ),
+        ];
+        layers.into_iter().filter_map(|(source, change)| Some((source, change?)))
+    }
+
+    /// An override that no longer suits the limit's kind is passed over.
+    pub fn allowance(&self, limit: &Limit) -> Allowance {
+        self.adjustments(limit).fold(limit.allowance, |allowance, (_, change)| {
+            allowance.adjusted(change).unwrap_or(allowance)
+        })
+    }
+
+    pub fn is_exempt(&self) -> bool {
+        self.domain.exempt.as_ref().is_some_and(|exempt| self.attributes.meet(exempt))
+    }
+
+    /// Why a limit does not apply, if it does not.
+    pub fn mismatch(&self, limit: &Limit) -> Option<Mismatch> {
+        let (attributes, named) = (&self.attributes, limit.names_route(self.route.index));
+        if !(named || limit.routes.is_empty()) {
+            return Some(Mismatch::Route);
+        }
+        for &id in &limit.per {
+            match attributes.get(id) {
+                None => return Some(Mismatch::Missing(id)),
+                // Or all unlisted endpoints would share one allowance.
+                Some(route)
+                    if id == AttributeId::ROUTE && route == Route::OTHER.as_bytes() && !named =>
+                {
+                    return Some(Mismatch::Route);
+                }
+                Some(_) => {}
+            }
+        }
+        if limit.when.as_ref().is_some_and(|when| !attributes.meet(when)) {
+            return Some(Mismatch::When);
+        }
+        limit
+            .unless
+            .as_ref()
+            .is_some_and(|unless| attributes.meet(unless))
+            .then_some(Mismatch::Unless)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    Route,
+    Missing(AttributeId),
+    When,
+    Unless,
+}
+
+/// Each trusted proxy vouches for the entry to its left. Anything further left is the client's
+/// own claim.
+fn look_past_proxies(domain: &Domain, attributes: &mut Attributes) {
+    let (Some(peer), Some(chain)) =
+        (attributes.get(AttributeId::ADDRESS), attributes.get(AttributeId::FORWARDED_FOR))
+    else {
+        return;
+    };
+    let mut client = peer;
+    for hop in chain.rsplit(|byte| *byte == b',') {
+        if !domain.trusted_proxies.contain(client) || parse_address(hop).is_none() {
+            break;
+        }
+        client = hop;
+    }
+    let client = AttributeType::ADDRESS.normalise(client).into_owned();
+    let sources = attributes.sources(&[AttributeId::ADDRESS, AttributeId::FORWARDED_FOR]);
+    attributes.set(AttributeId::ADDRESS, client.into(), sources);
+}
+
+/// Replaces a known key by its tenant. Returns false if the key is revoked.
+fn look_up_key<'a>(
+    context: Context<'_, 'a>,
+    domain: &'a Domain,
+    attributes: &mut Attributes<'a>,
+) -> Result<bool, Invalid> {
+    let sent = attributes.get(AttributeId::API_KEY);
+    let Some(sent) =
+        sent.filter(|_| domain.schema.kind(AttributeId::API_KEY) == AttributeType::Key)
+    else {
+        return Ok(true);
+    };
+    let digest = KeyDigest::of(sent);
+    let key = match context.overrides.api_key(&domain.name, &digest) {
+        Some(key) if key.expires.is_some_and(|expires| expires <= context.now) => return Ok(false),
+        Some(key) => Some(&key.value),
+        None => domain.api_key(&digest),
+    };
+    let Some(key) = key else {
+        attributes.key_is_unknown = true;
+        return Ok(true);
+    };
+    let (tenant, sources) =
+        (Cow::Borrowed(key.tenant.as_bytes()), attributes.sources(&[AttributeId::API_KEY]));
+    attributes.add(AttributeId::TENANT, tenant.clone(), sources)?;
+    // Limits per key then outlive a rotation. The mark keeps an invented key from posing as the tenant.
+    attributes.set(AttributeId::API_KEY, [b" ", &*tenant].concat().into(), sources);
+    if let Some(plan) = &key.plan {
+        attributes.set(AttributeId::PLAN, plan.as_bytes().into(), sources);
+    }
+    Ok(!key.revoked)
+}
+
+fn find_route<'p: 'a, 'a>(domain: &'p Domain, attributes: &mut Attributes<'a>) -> &'p Route {
+    let mut matched = 0;
+    let sources = attributes.sources(&[AttributeId::METHOD, AttributeId::PATH]);
+    if let Some(path) = attributes.as_sent(AttributeId::PATH) {
+        let found = domain.match_path(attributes.get(AttributeId::METHOD), path);
+        let path_sources = attributes.sources(&[AttributeId::PATH]);
+        for (id, value) in found.captures() {
+            attributes.fill(id, value, path_sources);
+        }
+        if domain.reads_path {
+            attributes.set(AttributeId::PATH, found.canonical_path().into(), path_sources);
+        }
+        matched = found.route().unwrap_or(0);
+    }
+    if let Some(name) = attributes.get(AttributeId::ROUTE) {
+        return domain.route_named(name);
+    }
+    let route = domain.route(matched);
+    attributes.set(AttributeId::ROUTE, route.name.as_bytes().into(), sources);
+    route
+}

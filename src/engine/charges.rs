@@ -1,0 +1,218 @@
+//! Spells a limit in the store's terms: keys, meters and charges.
+
+use super::Context;
+use super::caller::Caller;
+use super::decision::{Cause, Refusal, Standing};
+use super::request::Patience;
+use crate::policy::{Allowance, AttributeId, Cycle, Kind, Limit, Priority, Share, WindowStyle};
+use crate::secret::Purpose;
+use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode};
+use crate::time::{Micros, SECOND};
+
+/// The records that accompany a limit's counter. These numbers are part of the stored format.
+#[derive(Clone, Copy)]
+pub enum Companion {
+    Block = 1,
+    /// What has been settled, without the calls whose outcome is unknown.
+    Settled = 2,
+    Overage = 3,
+    /// How many callers are sharing a capacity limit.
+    Sharers = 4,
+    Seen = 5,
+}
+
+impl Companion {
+    pub fn of(self, key: Key) -> Key {
+        key.companion(self as u8)
+    }
+}
+
+/// A caller shares a fair limit for this long after a call.
+const SHARING: Micros = 10 * SECOND;
+/// The part of a limit that is kept for callers under their fair share. A bucket that is never
+/// empty passes its whole rate, so it can keep more free at no cost.
+const KEPT_OF_SLOTS: Share = Share(800);
+const KEPT_OF_BUCKET: Share = Share(2_000);
+/// A burst of this many calls is within any fair share.
+const FAIR_BURST: u64 = 32;
+
+pub struct Counter {
+    pub key: Key,
+    pub meter: Meter,
+}
+
+impl Counter {
+    pub fn of(context: Context, caller: &Caller, limit: &Limit, allowance: Allowance) -> Self {
+        // Counts of different shapes get different keys. These numbers are part of the stored format.
+        let (shape, meter) = match allowance.kind {
+            Kind::Rate { period, .. } => (1, Meter::Bucket { count: allowance.count, period }),
+            Kind::Concurrent { hold } => (2, Meter::Slots { hold }),
+            Kind::Utilisation | Kind::Deny => (3, Meter::Mark { length: SECOND }),
+            Kind::Window { length, style: WindowStyle::Sliding }
+            | Kind::Quota { cycle: Cycle::Rolling(length), .. } => (4, Meter::Sliding { length }),
+            Kind::Window { length, style: WindowStyle::Fixed } => (length, Meter::Fixed { length }),
+            Kind::Window { length, style: WindowStyle::Weighted } => {
+                (length, Meter::Weighted { length })
+            }
+            Kind::Quota { cycle, .. } => {
+                let length = allowance.period().unwrap_or(SECOND);
+                let bounds = caller.calendar.bounds(cycle, context.now);
+                (
+                    length + 1,
+                    bounds.map_or(Meter::Fixed { length }, |bounds| Meter::Calendar { bounds }),
+                )
+            }
+        };
+        Self { key: key(context, caller, limit, shape, &[]), meter }
+    }
+}
+
+fn key(context: Context, caller: &Caller, limit: &Limit, shape: u64, also: &[AttributeId]) -> Key {
+    let start = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
+    let identities =
+        limit.per.iter().chain(also).map(|id| caller.attributes.identity(*id).unwrap_or_default());
+    Key::from_digest(identities.fold(start, |digest, identity| digest.text(&identity)).finish())
+}
+
+/// Adds the charges with which a limit decides a call, unless no store is needed to refuse it.
+pub fn check<'p>(
+    group: &mut Group,
+    standing: &mut Standing<'p>,
+    context: Context,
+    caller: &Caller,
+    patience: Patience,
+) -> Result<(), Refusal<'p>> {
+    let Standing { limit, allowance, key, meter, .. } = *standing;
+    let share = limit.share_for(caller.priority);
+    let ceiling =
+        share.of(allowance.ceiling().saturating_add(queue_room(limit, allowance, patience)));
+    if allowance.kind == Kind::Utilisation {
+        standing.amount = 0;
+    }
+    let amount = standing.amount;
+    refuse_outright(limit, allowance, amount, ceiling)?;
+
+    let mut charge = Charge::new(key, meter, Mode::Enforce, amount, ceiling);
+    if allowance.is_unlimited() || (allowance.kind == Kind::Utilisation && share == Share::ALL) {
+        charge.terms.mode = Mode::Record;
+    } else if let Some((earn, source)) =
+        limit.earn.and_then(|earn| Some((earn, caller.domain.limit(earn.from)?)))
+    {
+        let source = Counter::of(context, caller, source, caller.allowance(source));
+        group.charges.push(Charge::new(source.key, source.meter, Mode::Observe, 0, 0));
+        charge = charge.linked(Link::Earned(earn.each));
+    } else if !limit.fair.is_empty() && caller.priority != Priority::Critical {
+        let own = self::key(context, caller, limit, 0, &limit.fair);
+        charge = charge.linked(Link::Otherwise(share_fairly(group, standing, own, ceiling)));
+    }
+    standing.open |= matches!(meter, Meter::Slots { .. }) && amount > 0;
+    standing.charge = group.charges.len();
+    group.charges.push(charge);
+
+    // Calls whose outcome is unknown may fill a limit, but only a known outcome sets off its block.
+    if let Some(length) = limit.block_for {
+        standing.block = Some(group.charges.len());
+        group.charges.push(block(key, length, limit.outcome.is_none()));
+    }
+    if allowance.overage() > 0 {
+        // The overage has to follow the count directly.
+        if standing.block.is_some() {
+            group.charges.push(Charge::new(key, meter, Mode::Observe, 0, 0));
+        }
+        group.charges.push(overage(standing, Mode::Record, amount));
+    }
+    Ok(())
+}
+
+/// Adds the charges that change a count without deciding anything.
+pub fn amend(group: &mut Group, standing: &mut Standing, mode: Mode, amount: u64) {
+    standing.amount = if matches!(mode, Mode::Record | Mode::TopUp) { amount } else { 0 };
+    standing.charge = group.charges.len();
+    group.charges.push(Charge::new(
+        standing.key,
+        standing.meter,
+        mode,
+        amount,
+        standing.allowance.ceiling(),
+    ));
+    if standing.allowance.overage() > 0 {
+        group.charges.push(overage(standing, mode, amount));
+    }
+}
+
+/// Refuses while the block lasts. If `trips`, it starts when the charge before it does not fit.
+pub fn block(counter: Key, length: Micros, trips: bool) -> Charge {
+    let mode = if trips { Mode::Trip } else { Mode::Enforce };
+    Charge::new(Companion::Block.of(counter), Meter::Mark { length }, mode, u64::from(trips), 1)
+}
+
+fn overage(standing: &Standing, mode: Mode, amount: u64) -> Charge {
+    let key = Companion::Overage.of(standing.key);
+    Charge::new(key, standing.meter, mode, amount, 0).linked(Link::Excess(standing.allowance.count))
+}
+
+/// What a bucket drains in the time that the call may be delayed.
+fn queue_room(limit: &Limit, allowance: Allowance, patience: Patience) -> u64 {
+    let wait = match patience {
+        Patience::Waits(wait) => wait.min(limit.max_delay),
+        Patience::Queues(wait) => wait.min(limit.max_queue),
+    };
+    match allowance.kind {
+        Kind::Rate { period, .. } if wait > 0 => {
+            let drained =
+                u128::from(wait) * u128::from(allowance.count) / u128::from(period.max(1));
+            drained.min(u128::from(MAX_AMOUNT)) as u64
+        }
+        _ => 0,
+    }
+}
+
+fn refuse_outright(
+    limit: &Limit,
+    allowance: Allowance,
+    amount: u64,
+    ceiling: u64,
+) -> Result<(), Refusal<'_>> {
+    let ceiling = if limit.earn.is_some() || allowance.is_unlimited() { u64::MAX } else { ceiling };
+    let most = ceiling.min(limit.max_per_call.unwrap_or(u64::MAX));
+    let (cause, detail) = match ceiling {
+        0 if allowance.ceiling() == 0 => (Cause::Blocked, None),
+        0 => (Cause::Shed, None),
+        _ if amount <= most => return Ok(()),
+        _ if limit.capacity => (Cause::TooLarge, None),
+        _ => (
+            Cause::TooLarge,
+            Some(format!("It counts {amount}, and one call may count at most {most}.")),
+        ),
+    };
+    Err(Refusal::for_good(cause, Some(limit), detail))
+}
+
+/// Adds charges of which the last fits if the caller is within an equal share of the limit, and
+/// returns the ceiling for callers who are not.
+fn share_fairly(group: &mut Group, standing: &mut Standing, own: Key, ceiling: u64) -> u64 {
+    let Standing { key, meter, amount, .. } = *standing;
+    let is_slots = matches!(meter, Meter::Slots { .. });
+    let slack =
+        (ceiling - if is_slots { KEPT_OF_SLOTS } else { KEPT_OF_BUCKET }.of(ceiling)).max(amount);
+    standing.own_slots = is_slots.then_some(own);
+    group.charges.extend([
+        Charge::new(Companion::Seen.of(own), Meter::Mark { length: SHARING }, Mode::Sample, 1, 1),
+        Charge::new(
+            Companion::Sharers.of(key),
+            Meter::Sliding { length: SHARING },
+            Mode::Follow,
+            1,
+            MAX_AMOUNT,
+        ),
+        if is_slots {
+            Charge::new(own, meter, Mode::Record, amount, ceiling).linked(Link::Split)
+        } else {
+            // Weighing each call by the number of sharers drains the bucket at one share of its
+            // rate. Refused calls count here, so that a looping caller stands out at once.
+            Charge::new(own, meter, Mode::Sample, amount, ceiling - slack)
+                .linked(Link::Times(FAIR_BURST))
+        },
+    ]);
+    slack
+}

@@ -1,0 +1,178 @@
+//! The answer to a call, before an interface spells it.
+
+use super::request::Invalid;
+use crate::policy::{Allowance, Domain, Limit, Plan, Route};
+use crate::store::{Key, Meter};
+use crate::time::{Micros, whole_seconds};
+
+#[derive(Debug, Default)]
+pub struct Decision<'p> {
+    /// None if the policy has no such domain.
+    pub domain: Option<&'p Domain>,
+    pub route: Option<&'p Route>,
+    pub plan: Option<&'p Plan>,
+    pub refusal: Option<Refusal<'p>>,
+    /// Whether any rule spoke about the call, if only to exempt it.
+    pub matched: bool,
+    /// Whether the store failed, so that the route's `on_failure` decided.
+    pub degraded: bool,
+    /// How long the call must wait for its turn.
+    pub delay: Micros,
+    /// To be handed in when the call ends.
+    pub ticket: Option<String>,
+    /// The store's time.
+    pub now: Micros,
+    /// Set if a quota was counted for a tenant.
+    pub tenant: Option<Vec<u8>>,
+    pub(super) standings: Vec<Standing<'p>>,
+}
+
+impl<'p> Decision<'p> {
+    /// The refusal of a call that cannot be read.
+    pub fn invalid(cause: Invalid) -> Self {
+        Self { refusal: Some(cause.into()), matched: true, ..Self::default() }
+    }
+
+    pub fn is_allowed(&self) -> bool {
+        self.refusal.is_none()
+    }
+
+    /// The limits that the caller may know about.
+    pub fn limits(&self) -> impl Iterator<Item = &Standing<'p>> + Clone {
+        self.standings.iter().filter(|each| !each.limit.capacity && !each.allowance.is_unlimited())
+    }
+
+    /// Every limit that was counted, capacity and unlimited quotas too.
+    pub fn standings(&self) -> &[Standing<'p>] {
+        &self.standings
+    }
+}
+
+/// Where the caller stands with one limit.
+#[derive(Clone, Debug)]
+pub struct Standing<'p> {
+    pub limit: &'p Limit,
+    pub allowance: Allowance,
+    /// The descriptors whose keys the limit reads, one bit each.
+    pub descriptors: u64,
+    pub key: Key,
+    pub meter: Meter,
+    /// What this call adds to the count if it passes.
+    pub amount: u64,
+    /// The allowance's size, or more if it was earned.
+    pub size: u64,
+    pub used: u64,
+    pub remaining: u64,
+    /// Until more room appears or, if the limit refused, enough.
+    pub reset: Micros,
+    pub refused: bool,
+    /// The place of its charge in the group, and of its block.
+    pub(super) charge: usize,
+    pub(super) block: Option<usize>,
+    /// Whether a finish has work to do on it, and any slots held for a fair share.
+    pub(super) open: bool,
+    pub(super) own_slots: Option<Key>,
+}
+
+impl<'p> Standing<'p> {
+    pub(super) fn new(
+        limit: &'p Limit,
+        allowance: Allowance,
+        key: Key,
+        meter: Meter,
+        amount: u64,
+    ) -> Self {
+        Self {
+            limit,
+            allowance,
+            descriptors: 0,
+            key,
+            meter,
+            amount,
+            size: allowance.size(),
+            used: 0,
+            remaining: 0,
+            reset: 0,
+            refused: false,
+            charge: 0,
+            block: None,
+            open: false,
+            own_slots: None,
+        }
+    }
+
+    /// How many the limit's period allows.
+    pub fn count(&self) -> u64 {
+        if self.limit.earn.is_some() { self.size } else { self.allowance.count }
+    }
+
+    /// Whether a soft threshold, or the quota itself, has been reached and calls still pass.
+    pub fn warns(&self) -> bool {
+        let first = self.limit.soft.first().map(|share| share.of(self.size));
+        let overdrawn = self.allowance.overage() > 0 && self.used >= self.size;
+        !self.refused && (overdrawn || first.is_some_and(|first| self.used >= first))
+    }
+
+    /// The one to report where there is room for only one.
+    pub fn tightest<'s>(standings: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
+        standings.min_by_key(|each| {
+            (!each.refused, if each.refused { 0 } else { each.remaining }, u64::MAX - each.reset)
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal<'p> {
+    pub cause: Cause,
+    pub limit: Option<&'p Limit>,
+    /// Enough if nobody else spends. None if waiting cannot help.
+    pub retry_after: Option<Micros>,
+    /// What the cause and the limit's name leave unsaid.
+    pub detail: Option<String>,
+}
+
+impl<'p> Refusal<'p> {
+    pub fn retry_after_seconds(&self) -> Option<u64> {
+        self.retry_after.map(|wait| whole_seconds(wait).max(1))
+    }
+
+    pub(super) fn for_good(cause: Cause, limit: Option<&'p Limit>, detail: Option<String>) -> Self {
+        Self { cause, limit, retry_after: None, detail }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Rate,
+    Concurrency,
+    Quota,
+    /// The service lacks capacity; the caller did nothing wrong.
+    Shed,
+    /// The caller is denied, revoked, or kept out by `block_for`.
+    Blocked,
+    /// The cost can never fit.
+    TooLarge,
+    Invalid,
+    /// The store failed on a route that fails closed.
+    StoreFailure,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rate => "rate",
+            Self::Concurrency => "concurrency",
+            Self::Quota => "quota",
+            Self::Shed => "shed",
+            Self::Blocked => "blocked",
+            Self::TooLarge => "too_large",
+            Self::Invalid => "invalid",
+            Self::StoreFailure => "store_failure",
+        }
+    }
+
+    /// Whether the fault is the service's, which HTTP says with 503 instead of 429.
+    pub fn is_unavailable(self) -> bool {
+        matches!(self, Self::Shed | Self::StoreFailure)
+    }
+}

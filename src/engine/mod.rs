@@ -1,0 +1,33 @@
+//! Turns a call into charges, and the store's readings into a decision. Everything here is a pure
+//! function of its arguments: no I/O, no clock and no protobuf.
+
+mod attributes;
+mod calendar;
+mod caller;
+mod charges;
+mod decide;
+mod decision;
+mod plan;
+mod request;
+mod settle;
+mod ticket;
+
+pub use decide::{decide, read_standings, unavailable};
+pub use decision::{Cause, Decision, Refusal, Standing};
+pub use plan::{Plan, plan};
+pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MAX_ENTRIES, Patience, Request};
+pub use settle::{renewal, report, settlement};
+pub use ticket::{Serial, Ticket};
+
+use crate::policy::{Overrides, Policy};
+use crate::secret::Secret;
+use crate::time::Micros;
+
+/// Everything but the call that a plan depends on.
+#[derive(Clone, Copy)]
+pub struct Context<'p, 'o> {
+    pub policy: &'p Policy,
+    pub overrides: &'o Overrides,
+    pub secret: Secret,
+    pub now: Micros,
+}

@@ -1,0 +1,162 @@
+//! Finds the limits that apply to a call, and the amount for each.
+
+use super::Context;
+use super::caller::Caller;
+use super::charges::{self, Counter};
+use super::decision::{Cause, Decision, Refusal, Standing};
+use super::request::{Intent, Invalid, Request};
+use crate::policy::{AttributeId, Kind, Limit, Unit};
+use crate::store::{Group, MAX_CHARGES, Mode};
+
+/// Longer names are counted like any other, but left out of usage reports and events.
+const LONGEST_REPORTED_TENANT: usize = 256;
+
+/// A decision that still lacks its readings, and the charges that will get them. With no charges
+/// the decision is final.
+#[derive(Debug, Default)]
+pub struct Plan<'p> {
+    pub decision: Decision<'p>,
+    pub group: Group,
+}
+
+impl Plan<'_> {
+    pub fn may_delay(&self) -> bool {
+        self.decision.standings.iter().any(|standing| standing.limit.max_delay > 0)
+    }
+}
+
+pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
+    let mut plan = Plan::default();
+    plan.decision.now = context.now;
+    plan.decision.domain = context.policy.domain(request.domain);
+    if let Err(refusal) = fill(&mut plan, context, request) {
+        plan.decision.refusal = Some(refusal);
+        plan.decision.matched = true;
+        plan.decision.standings.clear();
+        plan.group.charges.clear();
+    }
+    plan
+}
+
+impl From<Invalid> for Refusal<'_> {
+    fn from(invalid: Invalid) -> Self {
+        Self::for_good(Cause::Invalid, None, Some(invalid.0))
+    }
+}
+
+fn fill<'p>(
+    plan: &mut Plan<'p>,
+    context: Context<'p, '_>,
+    request: &Request<'_>,
+) -> Result<(), Refusal<'p>> {
+    let Some(domain) = plan.decision.domain else { return Ok(()) };
+    let caller = Caller::identify(context, domain, request)?;
+    let exempt = caller.is_exempt();
+    (plan.decision.route, plan.decision.plan, plan.decision.matched) =
+        (Some(caller.route), caller.plan, exempt);
+    if caller.key_is_revoked {
+        return Err(Refusal::for_good(
+            Cause::Blocked,
+            None,
+            Some("The API key is revoked.".into()),
+        ));
+    }
+    let cost = caller.attributes.amount(AttributeId::COST)?;
+
+    for limit in domain.candidates(caller.route.index, |id| caller.attributes.tested(id)) {
+        let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
+        if spared || caller.mismatch(limit).is_some() {
+            continue;
+        }
+        let descriptors = caller.attributes.sources(&limit.reads);
+        let Some(usage) = usage(&caller, request, limit, descriptors, cost)? else { continue };
+        plan.decision.matched = true;
+
+        let allowance = caller.allowance(limit);
+        let is_quota = matches!(allowance.kind, Kind::Quota { .. });
+        // An unlimited quota is still counted, for usage reports.
+        if allowance.is_unlimited() && !is_quota {
+            continue;
+        }
+        let Counter { key, meter } = Counter::of(context, &caller, limit, allowance);
+        let mut standing = Standing::new(limit, allowance, key, meter, usage.amount);
+        standing.descriptors = descriptors;
+        match usage.intent {
+            Intent::Check => {
+                standing.open =
+                    limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
+                charges::check(&mut plan.group, &mut standing, context, &caller, request.patience)?;
+            }
+            Intent::Charge => {
+                charges::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)
+            }
+            Intent::Refund => {
+                charges::amend(&mut plan.group, &mut standing, Mode::Refund, usage.amount)
+            }
+        }
+        if is_quota && limit.per.contains(&AttributeId::TENANT) && plan.decision.tenant.is_none() {
+            let tenant = caller.attributes.get(AttributeId::TENANT);
+            plan.decision.tenant =
+                tenant.filter(|name| name.len() <= LONGEST_REPORTED_TENANT).map(Vec::from);
+        }
+        plan.decision.standings.push(standing);
+        // A finish may need as many again.
+        if plan.group.charges.len() > MAX_CHARGES / 4 {
+            return Err(Invalid("too many limits apply to one call".into()).into());
+        }
+    }
+    Ok(())
+}
+
+/// What a call does to one limit.
+struct Usage {
+    intent: Intent,
+    amount: u64,
+    /// The caller worked the amount out, and may know better when the call ends.
+    is_estimate: bool,
+}
+
+fn usage(
+    caller: &Caller,
+    request: &Request,
+    limit: &Limit,
+    descriptors: u64,
+    cost: Option<u64>,
+) -> Result<Option<Usage>, Invalid> {
+    let given = match limit.unit {
+        Unit::Cost => cost,
+        Unit::Requests => None,
+        Unit::Attribute(id) => caller.attributes.amount(id)?,
+    };
+    let own = request.among(descriptors);
+    let is_counted = matches!(
+        limit.allowance.kind,
+        Kind::Rate { .. } | Kind::Window { .. } | Kind::Quota { .. }
+    );
+    let refunded = is_counted
+        && (limit.unit == Unit::Cost || given.is_some())
+        && own.clone().any(|each| each.refund);
+    let hits = own
+        .filter(|each| each.refund == refunded)
+        .map(|each| each.hits.unwrap_or(request.hits))
+        .max();
+    let hits = hits.unwrap_or(request.hits);
+
+    let only_refunds =
+        !request.descriptors.is_empty() && request.descriptors.iter().all(|each| each.refund);
+    let intent = match request.intent {
+        _ if refunded => Intent::Refund,
+        Intent::Check if !only_refunds => Intent::Check,
+        Intent::Charge | Intent::Refund if is_counted && given.is_some() => request.intent,
+        _ => return Ok(None),
+    };
+    let amount = match (limit.unit, given.or(limit.reserve)) {
+        (Unit::Cost, _) => cost.unwrap_or(caller.route.cost).saturating_mul(hits),
+        (Unit::Requests, _) => hits.min(1),
+        (Unit::Attribute(_), Some(amount)) => amount,
+        (Unit::Attribute(_), None) if limit.names_route(caller.route.index) => 0,
+        (Unit::Attribute(_), None) => return Ok(None),
+    };
+    let is_estimate = is_counted && (given.is_some() || matches!(limit.unit, Unit::Attribute(_)));
+    Ok(Some(Usage { intent, amount, is_estimate }))
+}

@@ -1,0 +1,143 @@
+//! A policy as it is written. docs/policy.md says what each key means.
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use crate::policy::allowance::{Adjustment, Overage, WindowStyle};
+use crate::policy::condition::WrittenConditions;
+use crate::policy::domain::{HeaderStyle, IetfDraft, OnFailure, Priority};
+use crate::policy::quantity::{Count, Pace, Share, Span};
+use crate::policy::read::{OneOrMany, Scalar, ScalarOrMap};
+use crate::policy::tenant::{KeyDigest, Zone};
+
+pub type Named<T> = IndexMap<Scalar, T>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map with `domain` and `limits`")]
+pub struct WrittenDomain {
+    pub domain: Scalar,
+    pub on_failure: Option<OnFailure>,
+    #[serde(default)]
+    pub headers: OneOrMany<HeaderStyle>,
+    pub ietf_draft: Option<IetfDraft>,
+    pub reason_header: Option<Scalar>,
+    #[serde(default)]
+    pub attributes: Named<ScalarOrMap<WrittenType>>,
+    #[serde(default)]
+    pub trusted_proxies: OneOrMany<Scalar>,
+    pub exempt: Option<WrittenConditions>,
+    #[serde(default)]
+    pub priorities: IndexMap<Priority, WrittenConditions>,
+    pub ticket_life: Option<Span>,
+    pub time_zone: Option<Zone>,
+    #[serde(default)]
+    pub routes: Vec<WrittenRoute>,
+    pub limits: Vec<WrittenLimit>,
+    #[serde(default)]
+    pub plans: Named<Named<Adjustment>>,
+    pub default_plan: Option<Scalar>,
+    #[serde(default)]
+    pub tenants: Named<WrittenTenant>,
+    #[serde(default)]
+    pub api_keys: Vec<WrittenKey>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WrittenType {
+    #[serde(rename = "type")]
+    pub kind: Option<WrittenTypeName>,
+    pub ipv4_prefix: Option<Count>,
+    pub ipv6_prefix: Option<Count>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WrittenTypeName {
+    Exact,
+    Text,
+    Name,
+    Address,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a route, as in `{ name: login, match: POST /login }`")]
+pub struct WrittenRoute {
+    pub name: Scalar,
+    #[serde(default, rename = "match")]
+    pub patterns: OneOrMany<Scalar>,
+    pub cost: Option<Count>,
+    pub on_failure: Option<OnFailure>,
+    pub priority: Option<Priority>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a limit, as in `{ name: api, per: tenant, rate: 100/s }`"
+)]
+pub struct WrittenLimit {
+    pub name: Scalar,
+    #[serde(default)]
+    pub per: OneOrMany<Scalar>,
+    pub routes: Option<OneOrMany<Scalar>>,
+    pub when: Option<WrittenConditions>,
+    pub unless: Option<WrittenConditions>,
+    pub counts: Option<Scalar>,
+    pub capacity: Option<bool>,
+    pub reason: Option<Scalar>,
+
+    pub rate: Option<Pace>,
+    pub burst: Option<Count>,
+    pub window: Option<Pace>,
+    pub style: Option<WindowStyle>,
+    pub quota: Option<Pace>,
+    pub concurrent: Option<Count>,
+    pub hold: Option<Span>,
+    #[serde(default)]
+    pub utilisation: bool,
+    #[serde(default)]
+    pub deny: bool,
+
+    pub reserve: Option<Count>,
+    pub settle: Option<bool>,
+    pub outcome: Option<WrittenConditions>,
+    pub max_per_call: Option<Count>,
+    pub block_for: Option<Span>,
+
+    pub max_delay: Option<Span>,
+    pub max_queue: Option<Span>,
+    pub shed: Option<IndexMap<Priority, Share>>,
+    pub fair: Option<OneOrMany<Scalar>>,
+
+    pub soft: Option<OneOrMany<Share>>,
+    pub overage: Option<Overage>,
+    pub earn: Option<WrittenEarn>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as `{ each: 500, from: transactions }`")]
+pub struct WrittenEarn {
+    pub each: Count,
+    pub from: Scalar,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as `{ plan: pro }`")]
+pub struct WrittenTenant {
+    pub plan: Option<Scalar>,
+    pub time_zone: Option<Zone>,
+    pub billing_day: Option<Count>,
+    #[serde(default)]
+    pub limits: Named<Adjustment>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a key's `digest` and `tenant`")]
+pub struct WrittenKey {
+    pub digest: KeyDigest,
+    pub tenant: Scalar,
+    pub plan: Option<Scalar>,
+    #[serde(default)]
+    pub revoked: bool,
+}

@@ -1,0 +1,77 @@
+//! One compiled limit.
+
+use super::allowance::Allowance;
+use super::attribute::AttributeId;
+use super::condition::Conditions;
+use super::domain::Priority;
+use super::quantity::Share;
+use crate::time::Micros;
+
+#[derive(Debug)]
+pub struct Limit {
+    /// Its place among the domain's limits.
+    pub index: usize,
+    pub name: String,
+    /// Stands for the domain, the name and `per` in the keys of its counters.
+    pub fingerprint: [u8; 16],
+    /// Sorted by name, so that their order in the file does not matter.
+    pub per: Vec<AttributeId>,
+    /// Indexes of routes, sorted. None means every route.
+    pub routes: Vec<usize>,
+    pub when: Option<Conditions>,
+    pub unless: Option<Conditions>,
+    /// Every attribute that decides whether it applies or what it counts.
+    pub reads: Vec<AttributeId>,
+    pub unit: Unit,
+    pub allowance: Allowance,
+    /// It guards the service: its figures stay private, and its refusal is shedding.
+    pub capacity: bool,
+    /// The value of the reason header.
+    pub reason: String,
+
+    /// The estimate to take when a call brings none.
+    pub reserve: Option<u64>,
+    /// Whether a finish corrects the amount. By default it does if the caller supplied it.
+    pub settle: Option<bool>,
+    /// A call counts only if its finish meets these.
+    pub outcome: Option<Conditions>,
+    pub max_per_call: Option<u64>,
+    pub block_for: Option<Micros>,
+
+    /// The longest that a call is delayed.
+    pub max_delay: Micros,
+    /// The furthest turn that an app may ask for.
+    pub max_queue: Micros,
+    /// How much of the limit each priority may fill.
+    pub shed: [Share; 4],
+    /// The attributes whose values get equal shares.
+    pub fair: Vec<AttributeId>,
+
+    /// Shares of a quota from which callers are warned, rising.
+    pub soft: Vec<Share>,
+    pub earn: Option<Earn>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Cost,
+    Requests,
+    Attribute(AttributeId),
+}
+
+/// An allowance of `each` for every unit that another limit has counted.
+#[derive(Clone, Copy, Debug)]
+pub struct Earn {
+    pub from: usize,
+    pub each: u64,
+}
+
+impl Limit {
+    pub fn names_route(&self, route: usize) -> bool {
+        self.routes.binary_search(&route).is_ok()
+    }
+
+    pub fn share_for(&self, priority: Priority) -> Share {
+        self.shed[priority as usize]
+    }
+}

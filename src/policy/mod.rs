@@ -1,0 +1,75 @@
+//! Parses, checks and compiles policy files.
+
+mod allowance;
+mod attribute;
+mod compile;
+mod condition;
+mod domain;
+mod limit;
+mod overrides;
+mod path;
+mod quantity;
+mod read;
+mod route;
+mod tenant;
+
+use std::path::Path;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
+pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
+pub use condition::Conditions;
+pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
+pub use limit::{Earn, Limit, Unit};
+pub use overrides::{Expiring, Overrides, Subscription};
+pub use quantity::{Share, Span, parse_count};
+pub use read::PolicyError;
+pub use route::{Route, RouteMatch};
+pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
+
+/// The rules of every domain.
+#[derive(Debug, Default)]
+pub struct Policy {
+    domains: IndexMap<Vec<u8>, Domain, RandomState>,
+}
+
+impl Policy {
+    /// Reads a file, or every `.yaml` and `.yml` file in a folder.
+    pub fn load(path: &Path) -> Result<Self, PolicyError> {
+        Self::compile(path, &read::sources(path)?)
+    }
+
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        let path = Path::new("policy");
+        Self::compile(path, &[read::Source::new(path, text)])
+    }
+
+    fn compile(path: &Path, sources: &[read::Source]) -> Result<Self, PolicyError> {
+        let mut policy = Self::default();
+        for source in sources {
+            source.for_each_document(|document| {
+                let domain = compile::domain(read::shaped(document)?, policy.domains.len())?;
+                let name = domain.name.clone();
+                match policy.domains.insert(name.clone().into_bytes(), domain) {
+                    Some(_) => Err(read::Problem::new(format!("domain `{name}` is defined twice"))
+                        .at("domain")),
+                    None => Ok(()),
+                }
+            })?;
+        }
+        if policy.domains.is_empty() {
+            return Err(PolicyError::about(path, "no policy here; one starts with `domain: NAME`"));
+        }
+        Ok(policy)
+    }
+
+    pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
+        self.domains.get(name)
+    }
+
+    pub fn domains(&self) -> impl Iterator<Item = &Domain> {
+        self.domains.values()
+    }
+}

@@ -1,0 +1,60 @@
+//! Reads a request's path as the servers behind the gateway will, so that no spelling of it
+//! escapes its route.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+
+use super::attribute::fold;
+
+pub type Segments<'a> = Vec<Cow<'a, [u8]>>;
+
+/// Decoded segments, without the query, `;` parameters, empty segments and dot segments.
+pub fn segments(target: &[u8]) -> Segments<'_> {
+    let path =
+        target.trim_ascii().split(|byte| matches!(byte, b'?' | b'#')).next().unwrap_or_default();
+    let mut parts = path.split(|byte| *byte == b'/');
+    // A target may be a whole URL.
+    if parts.clone().next().is_some_and(|scheme| scheme.ends_with(b":")) {
+        parts.nth(2);
+    }
+    resolved(parts.map(|part| {
+        percent_decode(part.split(|byte| *byte == b';').next().unwrap_or_default()).into()
+    }))
+}
+
+/// Some servers take `%2F` and a backslash for a slash, and others do not. This is how the first
+/// kind reads the segments, if that differs.
+pub fn split_further(segments: &Segments<'_>) -> Option<Segments<'static>> {
+    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
+    segments.iter().any(|segment| segment.iter().any(is_slash)).then(|| {
+        resolved(
+            segments
+                .iter()
+                .flat_map(|segment| segment.split(is_slash))
+                .map(|part| Cow::Owned(part.to_vec())),
+        )
+    })
+}
+
+fn resolved<'a>(parts: impl Iterator<Item = Cow<'a, [u8]>>) -> Segments<'a> {
+    let mut segments = Vec::new();
+    for part in parts {
+        match &*part {
+            b"" | b"." => {}
+            b".." => drop(segments.pop()),
+            _ => segments.push(part),
+        }
+    }
+    segments
+}
+
+/// The one spelling that conditions and counters see.
+pub fn canonical(segments: &Segments<'_>) -> Vec<u8> {
+    let mut path = Vec::new();
+    for segment in segments {
+        path.push(b'/');
+        path.extend_from_slice(&fold(segment));
+    }
+    if path.is_empty() { b"/".to_vec() } else { path }
+}

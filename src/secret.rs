@@ -1,0 +1,85 @@
+//! The deployment's secret, which turns callers' text into digests and signs tickets.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::io;
+
+use sha2::{Digest as _, Sha256};
+use siphasher::sip128::{Hasher128, SipHasher24};
+
+const SHORTEST_TEXT: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Secret([u8; 16]);
+
+impl Secret {
+    pub fn random() -> io::Result<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+        Ok(Self(bytes))
+    }
+
+    /// Derives a secret from a file's content, whatever white space surrounds it.
+    pub fn from_text(text: &[u8]) -> io::Result<Self> {
+        let text = text.trim_ascii();
+        if text.len() < SHORTEST_TEXT {
+            let message = format!("a secret needs at least {SHORTEST_TEXT} characters");
+            return Err(io::Error::other(message));
+        }
+        let mut bytes = [0; 16];
+        bytes.copy_from_slice(&Sha256::digest(text)[..16]);
+        Ok(Self(bytes))
+    }
+
+    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// Starts a digest. Digests made for different purposes are unrelated.
+    pub(crate) fn digest(&self, purpose: Purpose) -> Digest {
+        let mut hasher = SipHasher24::new_with_key(&self.0);
+        hasher.write_u8(purpose as u8);
+        Digest(hasher)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// These numbers are part of the stored format.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Counter = 1,
+    Ticket = 2,
+    Ledger = 3,
+    Lease = 4,
+    Fingerprint = 5,
+}
+
+#[derive(Clone)]
+pub(crate) struct Digest(SipHasher24);
+
+impl Digest {
+    /// Adds text behind its length, so that no two lists of parts read the same.
+    pub fn text(mut self, text: &[u8]) -> Self {
+        self.0.write(&(text.len() as u32).to_le_bytes());
+        self.0.write(text);
+        self
+    }
+
+    pub fn number(mut self, number: u64) -> Self {
+        self.0.write(&number.to_le_bytes());
+        self
+    }
+
+    pub fn finish(self) -> u128 {
+        self.0.finish128().as_u128()
+    }
+}

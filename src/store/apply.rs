@@ -1,0 +1,198 @@
+//! Applies a group to its records: all of the memory store's logic, and the source of the
+//! readings for Redis, whose script does the same to the same records.
+
+use super::charge::{
+    Charge, Claim, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, Reading, TICKETS_PER_LEDGER,
+    Terms, Verdict,
+};
+use super::meter::{Count, Record};
+use crate::time::Micros;
+
+/// A record on loan from a store.
+#[derive(Clone, Debug, Default)]
+pub struct Cell {
+    pub record: Record,
+    /// Set once the record has changed, to the time until which it must be kept.
+    pub keep_until: Option<Micros>,
+    pub worth: Worth,
+}
+
+/// What it would cost to forget a record, least first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Worth {
+    Expired,
+    /// The share of the ceiling that is used.
+    Partial(f32),
+    /// As `Partial`, but somebody pays for it.
+    Quota(f32),
+    /// Forgetting would free a spent caller or reopen a ticket, so it is never done.
+    #[default]
+    Binding,
+}
+
+impl Worth {
+    fn of(meter: Meter, reading: &Reading) -> Self {
+        let share = reading.used as f32 / reading.ceiling as f32;
+        match meter {
+            _ if reading.used >= reading.ceiling => Self::Binding,
+            Meter::Calendar { .. } => Self::Quota(share),
+            _ => Self::Partial(share),
+        }
+    }
+}
+
+impl Group {
+    /// The keys of the charges and then those of the claim, with the meter that each serves.
+    pub(super) fn keys(&self) -> impl Iterator<Item = (Key, Option<Meter>)> {
+        let charged = self.charges.iter().map(|charge| (charge.key, Some(charge.terms.meter)));
+        let claimed = self.claim.iter().flat_map(|claim| [claim.ledger, claim.lease]);
+        charged.chain(claimed.map(|key| (key, None)))
+    }
+}
+
+/// When a ticket charged its meters, and when it last took its slots.
+#[derive(Clone, Copy)]
+struct Since {
+    issued: Micros,
+    taken: Micros,
+}
+
+/// `places` has the cell for each of [`Group::keys`]. What is counted is multiplied by `weight`,
+/// but what fits is not: a replica that stands in for `weight` of them gets its share, rounded up.
+pub fn apply(
+    group: &Group,
+    now: Micros,
+    weight: u64,
+    cells: &mut [Cell],
+    places: &[usize],
+) -> Outcome {
+    let count = group.charges.len();
+    let mut readings: Vec<Reading> = Vec::with_capacity(count);
+    let mut refused = false;
+    for (index, Charge { terms, .. }) in group.charges.iter().enumerate() {
+        let (amount, ceiling) = linked(terms, readings.last().unwrap_or(&Reading::default()));
+        let used = terms.meter.with(&mut cells[places[index]].record, now, |count| count.used());
+        let fits = used + amount.max(1) <= ceiling;
+        refused |= !fits && matches!(terms.mode, Mode::Enforce | Mode::Trip);
+        readings.push(Reading { fits, used, ceiling, ..Reading::default() });
+    }
+
+    let (verdict, since) = match &group.claim {
+        Some(ticket) => claim(ticket, now, cells, places[count], places[count + 1]),
+        None if refused => (Verdict::Refused, Since { issued: now, taken: now }),
+        None => (Verdict::Admitted, Since { issued: now, taken: now }),
+    };
+    let admitted = verdict == Verdict::Admitted;
+    let inert = !admitted && group.claim.is_some();
+
+    let (mut before, mut level_before) = (Reading::default(), 0_u64);
+    for (index, (Charge { terms, .. }, reading)) in
+        group.charges.iter().zip(&mut readings).enumerate()
+    {
+        let (mut amount, ceiling) = linked(terms, &before);
+        if let Link::Excess(mark) = terms.link {
+            let returned =
+                if matches!(terms.mode, Mode::Refund | Mode::TakeBack) { amount } else { 0 };
+            amount = amount.min((level_before + returned).saturating_sub(mark));
+        }
+        let due = match terms.mode {
+            Mode::Observe => admitted && reading.fits,
+            Mode::Sample => reading.fits,
+            Mode::Follow => before.fits,
+            Mode::Trip => reading.fits && !before.fits,
+            _ => admitted,
+        } && !inert
+            && (amount > 0 || terms.mode == Mode::Replace);
+        before = *reading;
+
+        let cell = &mut cells[places[index]];
+        if due && terms.mode == Mode::Replace {
+            cell.record = Record::default();
+        }
+        terms.meter.with(&mut cell.record, now, |count| {
+            if due {
+                let weight = if terms.mode == Mode::Follow { 1 } else { weight };
+                change(count, terms, amount.saturating_mul(weight), since);
+                cell.keep_until = Some(count.expiry());
+            }
+            reading.used = count.used();
+            let is_amendment = matches!(terms.mode, Mode::TakeBack | Mode::TopUp);
+            level_before = if is_amendment { count.used_at(since.issued) } else { reading.used };
+            reading.previous = count.previous();
+            reading.reset = count.time_until(if reading.fits {
+                reading.used.min(ceiling).saturating_sub(1)
+            } else {
+                ceiling.saturating_sub(amount.max(1))
+            });
+            if let Meter::Bucket { .. } = terms.meter {
+                reading.backlog = count.time_until(0);
+            }
+        });
+        if ceiling > 0 {
+            cell.worth = Worth::of(terms.meter, reading);
+        }
+    }
+    Outcome { verdict, now, readings }
+}
+
+/// The amount and the ceiling, given how the charge before stood ahead of the group.
+fn linked(terms: &Terms, before: &Reading) -> (u64, u64) {
+    let Terms { amount, ceiling, .. } = *terms;
+    let times = |a: u64, b: u64| a.saturating_mul(b).min(MAX_AMOUNT);
+    match terms.link {
+        Link::None | Link::Excess(_) => (amount, ceiling),
+        Link::Earned(each) => (amount, ceiling.max(times(each, before.used))),
+        Link::Split => (amount, ceiling.div_ceil(before.used.max(2))),
+        Link::Times(room) => {
+            let amount = times(amount, before.used.max(1));
+            (amount, ceiling.max(times(amount, room)))
+        }
+        Link::Otherwise(lower) => (amount, if before.fits { ceiling } else { lower }),
+    }
+}
+
+fn change(count: &mut dyn Count, terms: &Terms, amount: u64, since: Since) {
+    let at = if let Meter::Slots { .. } = terms.meter { since.taken } else { since.issued };
+    match terms.mode {
+        Mode::Refund => count.refund(amount),
+        Mode::TakeBack => count.take_back(amount, at),
+        Mode::TopUp => count.top_up(amount, at),
+        Mode::Renew => {
+            count.take_back(amount, at);
+            count.add(amount);
+        }
+        _ => count.add(amount),
+    }
+}
+
+/// A ledger holds its expiry and two words of bits; a lease, its expiry and the last renewal.
+fn claim(
+    ticket: &Claim,
+    now: Micros,
+    cells: &mut [Cell],
+    ledger: usize,
+    lease: usize,
+) -> (Verdict, Since) {
+    let taken = cells[lease].record.numbers[1].max(ticket.issued);
+    let since = Since { issued: ticket.issued, taken };
+    if now >= taken + ticket.renew_within.unwrap_or(ticket.life) {
+        return (Verdict::Expired, since);
+    }
+    let (position, word_bits) = (u64::from(ticket.bit), TICKETS_PER_LEDGER / 2);
+    let (word, bit) = (if position < word_bits { 1 } else { 2 }, 1 << (position % word_bits));
+    if cells[ledger].record.numbers[word] & bit != 0 {
+        return (Verdict::Repeated, since);
+    }
+
+    let latest = now.max(taken);
+    let cell = &mut cells[if ticket.renew_within.is_some() { lease } else { ledger }];
+    let numbers = &mut cell.record.numbers;
+    if ticket.renew_within.is_some() {
+        numbers[1] = latest;
+    } else {
+        numbers[word] |= bit;
+    }
+    numbers[0] = numbers[0].max(latest + ticket.life);
+    cell.keep_until = Some(numbers[0]);
+    (Verdict::Admitted, since)
+}

@@ -1,0 +1,175 @@
+//! Packs groups into one call of `charge.lua`, and turns its reply into their outcomes.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::{Buf, BufMut};
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::store::apply::{Cell, apply};
+use crate::store::charge::{Group, Key, Link, Meter, Outcome, Terms, Verdict};
+use crate::store::meter::{Record, Slice};
+use crate::time::Micros;
+
+/// A batch takes no further group past this many words, so that it never blocks Redis for long.
+const FULL_WORDS: usize = 2048;
+
+/// The times that the script is handed.
+#[derive(Clone, Copy)]
+pub struct Times {
+    /// Stands in for Redis's clock.
+    pub now: Option<Micros>,
+    /// After this, by Redis's clock, only groups with a claim are applied.
+    pub not_after: Micros,
+    /// How many seconds a key outlives its meaning.
+    pub grace: u64,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// Whether each key's record has slices.
+    keys: IndexMap<Key, bool, RandomState>,
+    terms: IndexSet<Terms, RandomState>,
+    words: Vec<u8>,
+    claims: Vec<u8>,
+    claim_count: u16,
+    /// The place in `keys` of each key of each group.
+    places: Vec<usize>,
+}
+
+/// The reply is not what the script returns for this batch.
+#[derive(Debug, thiserror::Error)]
+#[error("the reply does not match the batch; is another program writing under weir's key prefix?")]
+pub struct BadReply;
+
+impl From<bytes::TryGetError> for BadReply {
+    fn from(_: bytes::TryGetError) -> Self {
+        Self
+    }
+}
+
+impl Batch {
+    pub fn is_full(&self) -> bool {
+        self.words.len() / 2 >= FULL_WORDS
+    }
+
+    pub fn push(&mut self, group: &Group) {
+        let first = self.places.len();
+        for (key, meter) in group.keys() {
+            self.places.push(self.keys.insert_full(key, meter.is_some_and(Meter::has_slices)).0);
+        }
+        // Lua counts from 1.
+        let number = |index: usize| index as u16 + 1;
+        let places = &self.places[first..];
+
+        self.words.put_u16_le(group.charges.len() as u16);
+        if let (Some(claim), [.., ledger, lease]) = (&group.claim, places) {
+            self.claim_count += 1;
+            self.words.put_u16_le(self.claim_count);
+            self.claims.put_u16_le(number(*ledger));
+            self.claims.put_u16_le(number(*lease));
+            self.claims.put_u8(claim.bit);
+            put_doubles(
+                &mut self.claims,
+                [claim.issued, claim.life, claim.renew_within.unwrap_or(0)],
+            );
+        } else {
+            self.words.put_u16_le(0);
+        }
+        for (charge, place) in group.charges.iter().zip(places) {
+            self.words.put_u16_le(number(*place));
+            self.words.put_u16_le(number(self.terms.insert_full(charge.terms).0));
+        }
+    }
+
+    /// Appends what follows the script in `EVAL` or `EVALSHA`.
+    pub fn write_arguments(&self, command: &mut redis::Cmd, prefix: &str, times: Times) {
+        command.arg(self.keys.len());
+        let mut name = prefix.to_owned();
+        for key in self.keys.keys() {
+            name.truncate(prefix.len());
+            URL_SAFE_NO_PAD.encode_string(key.0, &mut name);
+            command.arg(&name);
+        }
+        let (mut head, mut terms) = (Vec::new(), Vec::new());
+        put_doubles(&mut head, [times.now.unwrap_or(0), times.not_after, times.grace]);
+        self.terms.iter().for_each(|each| put_terms(&mut terms, each));
+        command.arg(head).arg(terms).arg(&self.words).arg(&self.claims);
+    }
+
+    /// Repeats the script's work on the records that it found. A group that came too late to be
+    /// applied has no outcome.
+    pub fn outcomes<'g>(
+        &self,
+        groups: impl Iterator<Item = &'g Group>,
+        times: Times,
+        mut reply: &[u8],
+    ) -> Result<(Micros, Vec<Option<Outcome>>), BadReply> {
+        let (now, admissions) = (get_double(&mut reply)?, get_double(&mut reply)?);
+        let mut cells = Vec::with_capacity(self.keys.len());
+        for has_slices in self.keys.values() {
+            cells.push(Cell { record: get_record(&mut reply, *has_slices)?, ..Cell::default() });
+        }
+
+        let mut first = 0;
+        let outcomes: Vec<_> = groups
+            .map(|group| {
+                let places = &self.places[first..];
+                first += group.keys().count();
+                let applied = now <= times.not_after || group.claim.is_some();
+                applied.then(|| apply(group, now, 1, &mut cells, places))
+            })
+            .collect();
+        let admitted = outcomes.iter().flatten().filter(|each| each.verdict == Verdict::Admitted);
+        if admitted.count() as u64 != admissions || !reply.is_empty() {
+            return Err(BadReply);
+        }
+        Ok((now, outcomes))
+    }
+}
+
+fn put_doubles<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
+    numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
+}
+
+fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
+    let (kind, shape) = match terms.meter {
+        Meter::Bucket { count, period } => (1, [count.max(1), period.max(1), 0, 0]),
+        Meter::Fixed { length } => (2, [length, 0, 0, 0]),
+        Meter::Weighted { length } => (3, [length, 0, 0, 0]),
+        Meter::Calendar { bounds } => (4, bounds),
+        Meter::Sliding { length } => (5, [length, 0, 0, 0]),
+        Meter::Slots { hold } => (6, [hold, 0, 0, 0]),
+        Meter::Mark { length } => (7, [length, 0, 0, 0]),
+    };
+    let (link, factor) = match terms.link {
+        Link::None => (0, 0),
+        Link::Earned(each) => (1, each),
+        Link::Split => (2, 0),
+        Link::Times(room) => (3, room),
+        Link::Otherwise(lower) => (4, lower),
+        Link::Excess(mark) => (5, mark),
+    };
+    out.put_u8(kind);
+    put_doubles(out, shape);
+    out.put_slice(&[u8::from(matches!(terms.meter, Meter::Slots { .. })), terms.mode as u8, link]);
+    put_doubles(out, [factor, terms.amount, terms.ceiling]);
+}
+
+/// Anything but a whole number in the doubles' exact range was not written by the script.
+fn get_double(bytes: &mut &[u8]) -> Result<u64, BadReply> {
+    let number = bytes.try_get_f64_le()?;
+    let whole = number as u64;
+    if whole as f64 == number && whole >> 53 == 0 { Ok(whole) } else { Err(BadReply) }
+}
+
+fn get_record(bytes: &mut &[u8], has_slices: bool) -> Result<Record, BadReply> {
+    let numbers = [get_double(bytes)?, get_double(bytes)?, get_double(bytes)?];
+    let _expiry = bytes.try_get_u32_le()?;
+    let count = if has_slices { numbers[1] as usize / 16 } else { 0 };
+    let mut slices = Vec::with_capacity(count.min(bytes.len() / 16));
+    for _ in 0..count {
+        slices.push(Slice { at: get_double(bytes)?, count: get_double(bytes)? });
+    }
+    Ok(Record { numbers, slices })
+}
