@@ -1,0 +1,21 @@
+//! All tests, as one program so that they link once.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[macro_use]
+mod support;
+
+mod answers;
+mod budgets;
+mod command;
+mod concurrency;
+mod counting;
+mod envoy;
+mod grpc;
+mod matching;
+mod outages;
+mod policy_files;
+mod races;
+mod shaping;
+mod shedding;
+mod stores;

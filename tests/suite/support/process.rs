@@ -1,0 +1,177 @@
+//! Real programs on loopback, ended when their handle is dropped. The benchmark uses them too.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// Below the range from which the kernel picks, so that nothing takes the port before its server.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidates = (0..12_000).map(|_| {
+        let next = NEXT.fetch_add(1, Ordering::Relaxed) + std::process::id() % 6 * 2_000;
+        20_000 + (next % 12_000) as u16
+    });
+    candidates
+        .into_iter()
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("no free port")
+}
+
+/// A program from PATH, or from the variable `WEIR_TEST_<NAME>`.
+pub fn program(name: &str) -> Command {
+    let variable = format!("WEIR_TEST_{}", name.to_uppercase().replace('-', "_"));
+    Command::new(env::var_os(variable).unwrap_or_else(|| name.into()))
+}
+
+pub struct Process {
+    child: Child,
+    pub folder: TempDir,
+}
+
+impl Process {
+    /// `command` is given a folder for the program's files.
+    pub fn start(command: impl FnOnce(&Path) -> Command) -> Self {
+        let folder = TempDir::new().unwrap();
+        let mut command = command(folder.path());
+        let log = File::create(folder.path().join("output.log")).unwrap();
+        let started =
+            command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
+        let child = started.unwrap_or_else(|error| {
+            panic!(
+                "cannot start {:?}: {error}; scripts/test installs what the tests need",
+                command.get_program()
+            )
+        });
+        Self { child, folder }
+    }
+
+    pub fn listening(mut self, port: u16) -> Self {
+        let started = Instant::now();
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            let alive = self.child.try_wait().unwrap().is_none();
+            assert!(
+                alive && started.elapsed().as_secs() < 60,
+                "nothing listens on {port}:\n{}",
+                self.output()
+            );
+            thread::sleep(Duration::from_millis(5));
+        }
+        self
+    }
+
+    #[allow(dead_code, reason = "the benchmark reads CPU time by it")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join("output.log")).unwrap())
+            .into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.wait().unwrap()
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        self.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
+    let path = folder.join(name);
+    fs::write(&path, text).unwrap();
+    path
+}
+
+pub struct Redis {
+    pub process: Process,
+    pub port: u16,
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::start_with(free_port(), &[])
+    }
+
+    pub fn start_with(port: u16, arguments: &[&str]) -> Self {
+        Self::start_program("redis-server", port, arguments)
+    }
+
+    pub fn start_program(name: &str, port: u16, arguments: &[&str]) -> Self {
+        let process = Process::start(|folder| {
+            let mut command = program(name);
+            command.current_dir(folder).args([
+                "--bind",
+                "127.0.0.1",
+                "--save",
+                "",
+                "--port",
+                &port.to_string(),
+            ]);
+            command.args(arguments);
+            command
+        });
+        Self { process: process.listening(port), port }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn run<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::Cmd::new().arg(words).query(&mut connection).unwrap()
+    }
+}
+
+/// The `weir` binary, serving.
+pub struct Weir {
+    pub process: Process,
+    pub grpc: u16,
+    pub http: u16,
+    pub admin: u16,
+}
+
+impl Weir {
+    pub fn command() -> Command {
+        Command::new(env!("CARGO_BIN_EXE_weir"))
+    }
+
+    pub fn start(policy: &str, arguments: &[&str]) -> Self {
+        Self::start_on(free_port(), |folder| write(folder, "policy.yaml", policy), arguments)
+    }
+
+    pub fn start_on(grpc: u16, config: impl FnOnce(&Path) -> PathBuf, arguments: &[&str]) -> Self {
+        let (http, admin) = (free_port(), free_port());
+        let process = Process::start(|folder| {
+            let mut command = Self::command();
+            command.arg("serve").arg("--config").arg(config(folder)).args(arguments);
+            command.args([
+                format!("--grpc={grpc}"),
+                format!("--http={http}"),
+                format!("--admin={admin}"),
+            ]);
+            command
+        });
+        Self { process: process.listening(admin), grpc, http, admin }
+    }
+}

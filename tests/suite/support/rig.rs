@@ -1,0 +1,183 @@
+//! Three replicas in this process, on one store and on a clock that the test moves.
+
+use std::cell::Cell;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use weir::limiter::Bounds;
+use weir::policy::Policy;
+use weir::secret::Secret;
+use weir::server::{Addresses, Backend, Server, Settings};
+use weir::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisConfig};
+use weir::time::{Clock, Micros};
+
+use super::client::{Answer, Client, attributes};
+use super::process::Redis;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StoreKind {
+    Memory,
+    Redis,
+}
+
+pub fn time(text: &str) -> Micros {
+    format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_microsecond() as Micros
+}
+
+/// Where every rig's clock starts.
+pub const NOON: &str = "2028-01-10T12:00:00";
+
+pub struct TestStore {
+    pub clock: Clock,
+    pub redis: Option<Redis>,
+    memory: Arc<MemoryStore>,
+}
+
+impl TestStore {
+    pub fn new(kind: StoreKind) -> Self {
+        Self::on((kind == StoreKind::Redis).then(Redis::start))
+    }
+
+    pub fn on(redis: Option<Redis>) -> Self {
+        let clock = Clock::manual(time(NOON));
+        let memory =
+            Arc::new(MemoryStore::new(Secret::random().unwrap(), clock.clone(), DEFAULT_MAX_KEYS));
+        Self { clock, redis, memory }
+    }
+
+    /// For one more replica.
+    pub fn backend(&self) -> Backend {
+        let Some(redis) = &self.redis else { return Backend::Memory(self.memory.clone()) };
+        let mut config = patient(redis);
+        (config.clock, config.impose_clock) = (self.clock.clone(), true);
+        Backend::Redis(Box::new(config))
+    }
+}
+
+/// A busy test machine must not look like an outage.
+pub fn patient(redis: &Redis) -> RedisConfig {
+    let mut config = RedisConfig::new(&redis.url()).unwrap();
+    config.timeout = Duration::from_secs(30);
+    config
+}
+
+/// A policy may leave out `domain: api`.
+pub fn whole(policy: &str) -> String {
+    let indent = policy
+        .lines()
+        .find(|line| !line.is_empty())
+        .map_or(0, |line| line.len() - line.trim_start().len());
+    let lines: Vec<&str> = policy.lines().map(|line| line.get(indent..).unwrap_or("")).collect();
+    format!(
+        "{}{}\n",
+        if policy.contains("domain:") { "" } else { "domain: api\n" },
+        lines.join("\n")
+    )
+}
+
+pub fn parse(policy: &str) -> Policy {
+    Policy::parse(&whole(policy)).unwrap_or_else(|error| panic!("{error}"))
+}
+
+pub fn settings(backend: Backend) -> Settings {
+    let any = ([127, 0, 0, 1], 0).into();
+    Settings {
+        backend,
+        addresses: Addresses { grpc: any, http: any, admin: any },
+        workers: NonZeroUsize::MIN,
+        bounds: Bounds::default(),
+    }
+}
+
+pub async fn replica(policy: &str, settings: Settings) -> (Server, Client) {
+    let server = Server::start(parse(policy), settings).await.unwrap();
+    let Addresses { grpc, http, admin } = server.addresses;
+    (server, Client::new(grpc.port(), http.port(), admin.port()))
+}
+
+pub struct Rig {
+    pub replicas: Vec<(Server, Client)>,
+    pub store: TestStore,
+    turn: Cell<usize>,
+}
+
+impl Rig {
+    pub async fn start(kind: StoreKind, policy: &str) -> Self {
+        Self::on(TestStore::new(kind), policy).await
+    }
+
+    pub async fn on(store: TestStore, policy: &str) -> Self {
+        let mut replicas = Vec::new();
+        for _ in 0..3 {
+            replicas.push(replica(policy, settings(store.backend())).await);
+        }
+        Self { replicas, store, turn: Cell::new(0) }
+    }
+
+    pub async fn in_memory(policy: &str) -> Self {
+        Self::start(StoreKind::Memory, policy).await
+    }
+
+    pub fn set_policy(&self, policy: &str) {
+        self.replicas.iter().for_each(|(server, _)| server.set_policy(parse(policy)));
+    }
+
+    /// Takes a time of the rig's first day, or a date and a time.
+    pub fn at(&self, when: &str) {
+        self.store.clock.set(time(&if when.contains('T') {
+            when.into()
+        } else {
+            format!("{}{when}", &NOON[..11])
+        }));
+    }
+
+    pub fn advance(&self, span: Micros) {
+        self.store.clock.advance(span);
+    }
+
+    /// Each replica in turn.
+    pub fn next(&self) -> &Client {
+        &self.replicas[self.turn.replace(self.turn.get() + 1) % self.replicas.len()].1
+    }
+
+    pub async fn check(&self, call: &str) -> Answer {
+        self.next().check(call).await
+    }
+
+    pub async fn passes(&self, calls: usize, call: &str) -> usize {
+        let mut passed = 0;
+        for _ in 0..calls {
+            passed += usize::from(self.check(call).await.passed());
+        }
+        passed
+    }
+
+    pub async fn finish(&self, checked: &Answer, report: &str) -> Answer {
+        self.next()
+            .post(
+                "/v1/finish",
+                json!({ "ticket": checked.ticket(), "attributes": attributes(report) }),
+            )
+            .await
+    }
+
+    /// Posts to `/v1/charge` or `/v1/refund`.
+    pub async fn amend(&self, verb: &str, call: &str) -> Answer {
+        self.next()
+            .post(
+                &format!("/v1/{verb}"),
+                json!({ "domain": "api", "attributes": attributes(call) }),
+            )
+            .await
+    }
+
+    pub async fn metric(&self, query: &str) -> f64 {
+        let mut sum = 0.0;
+        for (_, client) in &self.replicas {
+            sum += client.metric(query).await;
+        }
+        sum
+    }
+}
