@@ -16,8 +16,8 @@ limits: # every limit that applies is charged, all or none
   - { name: global-concurrency, per: [tenant], concurrent: 100, hold: 30s }
   - { name: monthly, per: [tenant], quota: 1000000/month, soft: 80% }
   - { name: anonymous, per: [remote_address], unless: { tenant: { present: true } }, window: 60/h }
-  # The check reserves an estimate, and the finish corrects it.
-  - { name: model-tokens, per: [tenant], routes: [chat], window: 200000/min, counts: tokens, reserve: 4000 }
+  # The check reserves an estimate, and the finish corrects it, so the window outlasts any call.
+  - { name: model-tokens, per: [tenant], routes: [chat], window: 3000000/15min, counts: tokens, reserve: 4000 }
   # Only failures count.
   - { name: failed-logins, per: [remote_address], routes: [login], window: 5/10min, outcome: { status: 401 } }
   # Calls are spaced out, and refused only if their turn is over 2 s away.

@@ -31,12 +31,21 @@ impl Secret {
         Ok(Self(bytes))
     }
 
-    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(bytes)
+    /// What a store keeps of the secret: of one that was `given`, only a fingerprint.
+    pub(crate) fn offer(self, given: bool) -> String {
+        if given {
+            format!("given:{:032x}", self.digest(Purpose::Fingerprint).finish())
+        } else {
+            format!("made:{}", hex::encode(self.0))
+        }
     }
 
-    pub(crate) fn to_bytes(self) -> [u8; 16] {
-        self.0
+    /// The secret to use with a store that keeps `stored`, unless this one was given and differs.
+    pub(crate) fn agree(self, given: bool, stored: &str) -> Option<Self> {
+        match stored.strip_prefix("made:") {
+            Some(made) if !given => hex::FromHex::from_hex(made).ok().map(Self),
+            _ => (stored == self.offer(given)).then_some(self),
+        }
     }
 
     /// Starts a digest. Digests made for different purposes are unrelated.

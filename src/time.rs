@@ -22,6 +22,12 @@ pub fn whole_seconds(span: Micros) -> u64 {
     span.div_ceil(SECOND)
 }
 
+pub fn timestamp(time: Micros) -> jiff::Timestamp {
+    let timestamp =
+        time.try_into().ok().and_then(|time| jiff::Timestamp::from_microsecond(time).ok());
+    timestamp.unwrap_or(jiff::Timestamp::MAX)
+}
+
 /// The wall clock, or one that stands still until it is moved. Clones share their time.
 #[derive(Clone, Debug, Default)]
 pub struct Clock(Option<Arc<AtomicU64>>);

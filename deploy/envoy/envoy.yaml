@@ -21,7 +21,6 @@ static_resources:
                 path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
 
                 route_config:
-                  ignore_path_parameters_in_path_matching: true
                   virtual_hosts:
                     - name: api
                       domains: ["*"]
@@ -65,6 +64,10 @@ static_resources:
                                         metadata_key: { key: app, path: [{ key: tokens }] }
                                         skip_if_absent: true
                         - match: { prefix: /v1/payments, case_sensitive: false }
+                          route: { cluster: app }
+                          typed_per_filter_config: { weir.closed: *ask_weir }
+                        # Servers differ on what such a path means, so it may be one of those.
+                        - match: { safe_regex: { regex: ".*[;%].*" } }
                           route: { cluster: app }
                           typed_per_filter_config: { weir.closed: *ask_weir }
                         # The routes that a limit with `max_delay` shapes.

@@ -1,10 +1,12 @@
 //! The `weir` command.
 
+mod admin;
 mod check;
 mod serve;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -28,12 +30,15 @@ enum Command {
         /// A policy file, or a folder of them
         path: PathBuf,
     },
+    #[command(flatten)]
+    Admin(admin::Command),
 }
 
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(options) => block_on(serve::run(*options)),
         Command::Check { path } => check::run(&path),
+        Command::Admin(command) => block_on(admin::run(command)),
     };
     outcome.map_or_else(
         |error| {
@@ -46,4 +51,30 @@ pub fn run() -> ExitCode {
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// A bare port stays on loopback.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    if let Ok(port) = text.parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or("expected a port, or an address such as 0.0.0.0:8081")
+}
+
+fn attribute(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected KEY=VALUE")
+}
+
+fn read_token(path: &Path) -> Result<String, String> {
+    let text =
+        std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() {
+        Err(format!("{} is empty", path.display()))
+    } else {
+        Ok(token.to_owned())
+    }
 }

@@ -1,16 +1,16 @@
 //! `weir serve`.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Outcome;
+use super::{Outcome, address, read_token};
 use crate::limiter::{Bounds, DEFAULT_MAX_HELD};
 use crate::policy::{Policy, Span};
 use crate::secret::Secret;
@@ -45,6 +45,15 @@ pub struct Options {
     /// The secret for digests and tickets, the same on every replica [default: made once, and kept in the store]
     #[arg(long, env = "WEIR_SECRET_FILE", value_name = "PATH")]
     secret_file: Option<PathBuf>,
+    /// A file with the token that the admin API demands; beyond loopback it is off without one
+    #[arg(long, env = "WEIR_ADMIN_TOKEN_FILE", value_name = "PATH")]
+    admin_token_file: Option<PathBuf>,
+    /// Without Redis, keep quotas and overrides in this file
+    #[arg(long, env = "WEIR_STATE_FILE", value_name = "PATH", conflicts_with = "redis")]
+    state_file: Option<PathBuf>,
+    /// Post events, such as a quota running out, to this URL
+    #[arg(long, env = "WEIR_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    webhook: Option<reqwest::Url>,
     /// Threads that answer calls [default: one for each core]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N")]
     workers: Option<NonZeroUsize>,
@@ -59,15 +68,6 @@ pub struct Options {
     log: String,
 }
 
-/// A bare port stays on loopback.
-fn address(text: &str) -> io::Result<SocketAddr> {
-    if let Ok(port) = text.parse() {
-        return Ok((Ipv4Addr::LOCALHOST, port).into());
-    }
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| io::Error::other("expected a port, or an address such as 0.0.0.0:8081"))
-}
-
 pub async fn run(options: Options) -> Outcome {
     start_logging(&options.log)?;
     let (mut terminate, mut interrupt) =
@@ -77,6 +77,8 @@ pub async fn run(options: Options) -> Outcome {
         backend: backend(&options)?,
         addresses: Addresses { grpc: options.grpc, http: options.http, admin: options.admin },
         workers: options.workers.map_or_else(thread::available_parallelism, Ok)?,
+        admin_token: options.admin_token_file.as_deref().map(read_token).transpose()?,
+        webhook: options.webhook.clone(),
         bounds: Bounds { max_keys: options.max_keys, max_held: options.max_held },
     };
     let server = Server::start(policy, settings).await?;
@@ -99,15 +101,21 @@ fn backend(options: &Options) -> Result<Backend, String> {
     });
     let secret = secret.transpose()?;
     let Some(url) = &options.redis else {
-        tracing::info!(
-            "counting in memory: quotas are this replica's alone, and start again with it"
-        );
-        let secret = secret.map_or_else(Secret::random, Ok).map_err(|error| error.to_string())?;
-        return Ok(Backend::Memory(Arc::new(MemoryStore::new(
-            secret,
-            Clock::system(),
-            options.max_keys,
-        ))));
+        let store = match &options.state_file {
+            Some(path) => {
+                MemoryStore::with_state_file(path, secret, Clock::system(), options.max_keys)
+                    .map_err(|error| format!("--state-file {}: {error}", path.display()))?
+            }
+            None => {
+                tracing::info!(
+                    "quotas and overrides live in memory and end with this process; --redis or --state-file keeps them"
+                );
+                let secret =
+                    secret.map_or_else(Secret::random, Ok).map_err(|error| error.to_string())?;
+                MemoryStore::new(secret, Clock::system(), options.max_keys)
+            }
+        };
+        return Ok(Backend::Memory(Arc::new(store)));
     };
     // The URL may hold a password, so the error leaves it out.
     let mut config = RedisConfig::new(url)

@@ -1,11 +1,11 @@
 //! The periods of calendar quotas.
 
+use jiff::ToSpan;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
 
 use crate::policy::Cycle;
-use crate::time::Micros;
+use crate::time::{Micros, timestamp};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Calendar<'z> {
@@ -20,8 +20,7 @@ impl Calendar<'_> {
     pub fn bounds(self, cycle: Cycle, now: Micros) -> Option<[Micros; 4]> {
         let utc = TimeZone::UTC;
         let zone = self.zone.unwrap_or(&utc);
-        let today =
-            zone.to_datetime(Timestamp::from_microsecond(now.try_into().ok()?).ok()?).date();
+        let today = zone.to_datetime(timestamp(now)).date();
         let start = |periods: i32| -> Option<Micros> {
             let midnight = zone.to_timestamp(self.first_day(cycle, today, periods)?.into()).ok()?;
             Some(midnight.as_microsecond().try_into().unwrap_or(0))

@@ -7,8 +7,8 @@ use super::attributes::Attributes;
 use super::calendar::Calendar;
 use super::request::{Invalid, Request};
 use crate::policy::{
-    Adjustment, Allowance, AttributeId, AttributeType, Domain, KeyDigest, Limit, Overrides, Plan,
-    Priority, Route, Tenant, parse_address,
+    Adjustment, Allowance, AttributeId, AttributeType, Domain, Expiring, KeyDigest, Limit,
+    Override, Plan, Priority, Route, Tenant, parse_address,
 };
 use crate::time::Micros;
 
@@ -21,7 +21,7 @@ pub struct Caller<'p, 'a> {
     pub calendar: Calendar<'a>,
     pub key_is_revoked: bool,
     tenant: Option<&'p Tenant>,
-    overrides: &'a Overrides,
+    overrides: &'a [(String, Expiring<Override>)],
     now: Micros,
 }
 
@@ -29,6 +29,7 @@ pub struct Caller<'p, 'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
+    Limit,
     Plan,
     Tenant,
     Override,
@@ -45,11 +46,14 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
         look_past_proxies(domain, &mut attributes);
         // Before the route, so that a `{tenant}` in the path cannot stand in for the key's.
         let key_is_revoked = !look_up_key(context, domain, &mut attributes)?;
-        let route = find_route(domain, &mut attributes);
+        let route = find_route(domain, &mut attributes)?;
 
         let name = attributes.get(AttributeId::TENANT);
         let tenant = name.and_then(|name| domain.tenant(name));
-        let subscription = name.and_then(|name| overrides.subscription(&domain.name, name, now));
+        let subscription = name
+            .and_then(|name| overrides.subscription(&domain.name, name, now))
+            .map(|given| &given.value);
+        let overrides = name.map(|name| overrides.limits(&domain.name, name)).unwrap_or_default();
         let named = [
             subscription.and_then(|given| given.plan.as_deref()),
             tenant.and_then(|tenant| tenant.plan.as_deref()),
@@ -96,30 +100,31 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
         })
     }
 
-    /// The changes to a limit that hold for this caller, weakest first.
-    pub fn adjustments(&self, limit: &Limit) -> impl Iterator<Item = (Source, &'a Adjustment)> {
+    /// What a limit allows after each layer that changes it, weakest first. An override that no
+    /// longer suits the limit's kind is passed over.
+    pub fn layers(&self, limit: &Limit) -> impl Iterator<Item = (Source, Allowance)> {
         let find = |changes: &'p [(String, Adjustment)]| {
             changes.iter().find(|(name, _)| *name == limit.name).map(|(_, change)| change)
         };
-        let name = self.attributes.get(AttributeId::TENANT);
-        let layers = [
+        let given = self
+            .overrides
+            .iter()
+            .find(|(name, given)| *name == limit.name && given.holds(self.now));
+        let changes = [
             (Source::Plan, self.plan.and_then(|plan| find(&plan.limits))),
             (Source::Tenant, self.tenant.and_then(|tenant| find(&tenant.limits))),
-            (
-                Source::Override,
-                name.and_then(|name| {
-                    self.overrides.adjustment(&self.domain.name, name, &limit.name, self.now)
-                }),
-            ),
+            (Source::Override, given.map(|(_, given)| &given.value.adjustment)),
         ];
-        layers.into_iter().filter_map(|(source, change)| Some((source, change?)))
+        let mut allowance = limit.allowance;
+        let changed = changes.into_iter().filter_map(move |(source, change)| {
+            allowance = allowance.adjusted(change?).ok()?;
+            Some((source, allowance))
+        });
+        [(Source::Limit, limit.allowance)].into_iter().chain(changed)
     }
 
-    /// An override that no longer suits the limit's kind is passed over.
     pub fn allowance(&self, limit: &Limit) -> Allowance {
-        self.adjustments(limit).fold(limit.allowance, |allowance, (_, change)| {
-            allowance.adjusted(change).unwrap_or(allowance)
-        })
+        self.layers(limit).last().map_or(limit.allowance, |(_, allowance)| allowance)
     }
 
     pub fn is_exempt(&self) -> bool {
@@ -197,7 +202,7 @@ fn look_up_key<'a>(
     };
     let digest = KeyDigest::of(sent);
     let key = match context.overrides.api_key(&domain.name, &digest) {
-        Some(key) if key.expires.is_some_and(|expires| expires <= context.now) => return Ok(false),
+        Some(key) if !key.holds(context.now) => return Ok(false),
         Some(key) => Some(&key.value),
         None => domain.api_key(&digest),
     };
@@ -216,11 +221,16 @@ fn look_up_key<'a>(
     Ok(!key.revoked)
 }
 
-fn find_route<'p: 'a, 'a>(domain: &'p Domain, attributes: &mut Attributes<'a>) -> &'p Route {
+fn find_route<'p: 'a, 'a>(
+    domain: &'p Domain,
+    attributes: &mut Attributes<'a>,
+) -> Result<&'p Route, Invalid> {
     let mut matched = 0;
     let sources = attributes.sources(&[AttributeId::METHOD, AttributeId::PATH]);
     if let Some(path) = attributes.as_sent(AttributeId::PATH) {
         let found = domain.match_path(attributes.get(AttributeId::METHOD), path);
+        let found =
+            found.ok_or_else(|| Invalid("the path hides `..` behind an escaped slash".into()))?;
         let path_sources = attributes.sources(&[AttributeId::PATH]);
         for (id, value) in found.captures() {
             attributes.fill(id, value, path_sources);
@@ -231,9 +241,9 @@ fn find_route<'p: 'a, 'a>(domain: &'p Domain, attributes: &mut Attributes<'a>) -
         matched = found.route().unwrap_or(0);
     }
     if let Some(name) = attributes.get(AttributeId::ROUTE) {
-        return domain.route_named(name);
+        return Ok(domain.route_named(name));
     }
     let route = domain.route(matched);
     attributes.set(AttributeId::ROUTE, route.name.as_bytes().into(), sources);
-    route
+    Ok(route)
 }

@@ -84,23 +84,23 @@ pub fn check<'p>(
 ) -> Result<(), Refusal<'p>> {
     let Standing { limit, allowance, key, meter, .. } = *standing;
     let share = limit.share_for(caller.priority);
-    let ceiling =
-        share.of(allowance.ceiling().saturating_add(queue_room(limit, allowance, patience)));
+    let (wait, longest_wait) = match patience {
+        Patience::Waits(wait) => (wait, limit.max_delay),
+        Patience::Queues(wait) => (wait, limit.max_queue),
+    };
+    let ceiling = share.of(allowance.ceiling_with_delay(wait.min(longest_wait)));
     if allowance.kind == Kind::Utilisation {
         standing.amount = 0;
     }
     let amount = standing.amount;
-    refuse_outright(limit, allowance, amount, ceiling)?;
+    refuse_outright(standing, ceiling, allowance.ceiling_with_delay(longest_wait))?;
 
     let mut charge = Charge::new(key, meter, Mode::Enforce, amount, ceiling);
     if allowance.is_unlimited() || (allowance.kind == Kind::Utilisation && share == Share::ALL) {
         charge.terms.mode = Mode::Record;
-    } else if let Some((earn, source)) =
-        limit.earn.and_then(|earn| Some((earn, caller.domain.limit(earn.from)?)))
-    {
-        let source = Counter::of(context, caller, source, caller.allowance(source));
-        group.charges.push(Charge::new(source.key, source.meter, Mode::Observe, 0, 0));
-        charge = charge.linked(Link::Earned(earn.each));
+    } else if let Some((source, link)) = earned_from(context, caller, limit) {
+        group.charges.push(source);
+        charge = charge.linked(link);
     } else if !limit.fair.is_empty() && caller.priority != Priority::Critical {
         let own = self::key(context, caller, limit, 0, &limit.fair);
         charge = charge.linked(Link::Otherwise(share_fairly(group, standing, own, ceiling)));
@@ -122,6 +122,14 @@ pub fn check<'p>(
         group.charges.push(overage(standing, Mode::Record, amount));
     }
     Ok(())
+}
+
+/// A look at the count from which an allowance is earned, and the link for the charge after it.
+pub fn earned_from(context: Context, caller: &Caller, limit: &Limit) -> Option<(Charge, Link)> {
+    let earn = limit.earn?;
+    let source = caller.domain.limit(earn.from)?;
+    let Counter { key, meter } = Counter::of(context, caller, source, caller.allowance(source));
+    Some((Charge::new(key, meter, Mode::Observe, 0, 0), Link::Earned(earn.each)))
 }
 
 /// Adds the charges that change a count without deciding anything.
@@ -151,39 +159,30 @@ fn overage(standing: &Standing, mode: Mode, amount: u64) -> Charge {
     Charge::new(key, standing.meter, mode, amount, 0).linked(Link::Excess(standing.allowance.count))
 }
 
-/// What a bucket drains in the time that the call may be delayed.
-fn queue_room(limit: &Limit, allowance: Allowance, patience: Patience) -> u64 {
-    let wait = match patience {
-        Patience::Waits(wait) => wait.min(limit.max_delay),
-        Patience::Queues(wait) => wait.min(limit.max_queue),
-    };
-    match allowance.kind {
-        Kind::Rate { period, .. } if wait > 0 => {
-            let drained =
-                u128::from(wait) * u128::from(allowance.count) / u128::from(period.max(1));
-            drained.min(u128::from(MAX_AMOUNT)) as u64
-        }
-        _ => 0,
-    }
-}
-
-fn refuse_outright(
-    limit: &Limit,
-    allowance: Allowance,
-    amount: u64,
+/// `ceiling` is this call's, and `widest` that of the most patient call of the highest priority.
+fn refuse_outright<'p>(
+    standing: &Standing<'p>,
     ceiling: u64,
-) -> Result<(), Refusal<'_>> {
-    let ceiling = if limit.earn.is_some() || allowance.is_unlimited() { u64::MAX } else { ceiling };
-    let most = ceiling.min(limit.max_per_call.unwrap_or(u64::MAX));
-    let (cause, detail) = match ceiling {
-        0 if allowance.ceiling() == 0 => (Cause::Blocked, None),
-        0 => (Cause::Shed, None),
-        _ if amount <= most => return Ok(()),
-        _ if limit.capacity => (Cause::TooLarge, None),
-        _ => (
+    widest: u64,
+) -> Result<(), Refusal<'p>> {
+    let Standing { limit, allowance, amount, .. } = *standing;
+    let is_open_ended = limit.earn.is_some() || allowance.is_unlimited();
+    let most =
+        if is_open_ended { u64::MAX } else { widest }.min(limit.max_per_call.unwrap_or(u64::MAX));
+    let (cause, detail) = if widest == 0 && !is_open_ended {
+        (Cause::Blocked, None)
+    } else if amount > most {
+        (
             Cause::TooLarge,
-            Some(format!("It counts {amount}, and one call may count at most {most}.")),
-        ),
+            (!limit.capacity)
+                .then(|| format!("It counts {amount}, and one call may count at most {most}.")),
+        )
+    } else if amount.max(1) <= ceiling || is_open_ended {
+        return Ok(());
+    } else if limit.capacity || limit.max_queue == 0 {
+        (Cause::Shed, None)
+    } else {
+        (Cause::Rate, Some("A call of this size must be able to wait longer.".into()))
     };
     Err(Refusal::for_good(cause, Some(limit), detail))
 }

@@ -1,8 +1,8 @@
 //! Completes a planned decision from the store's readings.
 
 use super::decision::{Cause, Decision, Refusal, Standing};
-use crate::policy::Kind;
-use crate::store::{Group, Meter, Mode, Outcome, Reading, Verdict};
+use crate::policy::{Kind, Share};
+use crate::store::{Group, Link, Meter, Mode, Outcome, Reading, Verdict};
 use crate::time::{Micros, SECOND};
 
 pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
@@ -18,7 +18,9 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
             continue;
         }
         if outcome.verdict == Verdict::Admitted {
-            decision.delay = decision.delay.max(delay(standing, charge.terms.meter, reading));
+            // A call's turn comes when the bucket has drained to its burst.
+            decision.delay =
+                decision.delay.max(time_to_drain(standing.meter, reading, standing.size));
             continue;
         }
         let block = standing
@@ -30,7 +32,16 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
             _ if !reading.fits => cause(standing, reading),
             _ => continue,
         };
-        let own_wait = if reading.fits { 0 } else { reading.reset };
+        let own_wait = match charge.terms.link {
+            _ if reading.fits => 0,
+            // By then the caller may be past its fair share.
+            Link::Otherwise(slack) => reading.reset.max(time_to_drain(
+                standing.meter,
+                reading,
+                slack.saturating_sub(standing.amount.max(1)),
+            )),
+            _ => reading.reset,
+        };
         standing.reset = own_wait.max(block.map_or(0, |block| block.reset));
         standing.remaining = if block.is_some() { 0 } else { standing.remaining };
         standing.refused = true;
@@ -74,7 +85,7 @@ pub fn unavailable(decision: &mut Decision<'_>) {
 }
 
 fn cause(standing: &Standing, reading: &Reading) -> Cause {
-    let sheds = standing.limit.shed.iter().any(|share| *share != crate::policy::Share::ALL)
+    let sheds = standing.limit.shed.iter().any(|share| *share != Share::ALL)
         || !standing.limit.fair.is_empty();
     let has_room_for_others = reading.used + standing.amount.max(1) <= standing.allowance.ceiling();
     match standing.allowance.kind {
@@ -86,12 +97,12 @@ fn cause(standing: &Standing, reading: &Reading) -> Cause {
     }
 }
 
-/// A call's turn comes when the bucket has drained to its burst.
-fn delay(standing: &Standing, meter: Meter, reading: &Reading) -> Micros {
+/// Until a bucket is down to a level. Other meters give 0.
+fn time_to_drain(meter: Meter, reading: &Reading, level: u64) -> Micros {
     match meter {
-        Meter::Bucket { count, period } if reading.used > standing.size => {
-            let burst = u128::from(standing.size) * u128::from(period) / u128::from(count.max(1));
-            u128::from(reading.backlog).saturating_sub(burst) as Micros
+        Meter::Bucket { count, period } if reading.used > level => {
+            let rest = u128::from(level) * u128::from(period) / u128::from(count.max(1));
+            u128::from(reading.backlog).saturating_sub(rest) as Micros
         }
         _ => 0,
     }

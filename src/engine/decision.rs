@@ -12,8 +12,7 @@ pub struct Decision<'p> {
     pub route: Option<&'p Route>,
     pub plan: Option<&'p Plan>,
     pub refusal: Option<Refusal<'p>>,
-    /// Whether any rule spoke about the call, if only to exempt it.
-    pub matched: bool,
+    pub coverage: Coverage,
     /// Whether the store failed, so that the route's `on_failure` decided.
     pub degraded: bool,
     /// How long the call must wait for its turn.
@@ -30,7 +29,7 @@ pub struct Decision<'p> {
 impl<'p> Decision<'p> {
     /// The refusal of a call that cannot be read.
     pub fn invalid(cause: Invalid) -> Self {
-        Self { refusal: Some(cause.into()), matched: true, ..Self::default() }
+        Self { refusal: Some(cause.into()), coverage: Coverage::Matched, ..Self::default() }
     }
 
     pub fn is_allowed(&self) -> bool {
@@ -46,6 +45,17 @@ impl<'p> Decision<'p> {
     pub fn standings(&self) -> &[Standing<'p>] {
         &self.standings
     }
+}
+
+/// How much of the policy spoke about a call. A misspelt name shows as too little.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Coverage {
+    #[default]
+    UnknownDomain,
+    NoLimit,
+    /// None of the domain's limits on callers applied.
+    CapacityOnly,
+    Matched,
 }
 
 /// Where the caller stands with one limit.

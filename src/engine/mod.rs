@@ -1,20 +1,24 @@
 //! Turns a call into charges, and the store's readings into a decision. Everything here is a pure
 //! function of its arguments: no I/O, no clock and no protobuf.
 
+mod account;
 mod attributes;
 mod calendar;
 mod caller;
 mod charges;
 mod decide;
 mod decision;
+mod notice;
 mod plan;
 mod request;
 mod settle;
 mod ticket;
 
+pub use account::{Holding, Spent, Terms, Usage, holdings, terms};
 pub use decide::{decide, read_standings, unavailable};
-pub use decision::{Cause, Decision, Refusal, Standing};
-pub use plan::{Plan, plan};
+pub use decision::{Cause, Coverage, Decision, Refusal, Standing};
+pub use notice::{Notice, QuotaEvent, notices};
+pub use plan::{LONGEST_REPORTED_TENANT, Plan, plan};
 pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MAX_ENTRIES, Patience, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};

@@ -3,13 +3,13 @@
 use super::Context;
 use super::caller::Caller;
 use super::charges::{self, Counter};
-use super::decision::{Cause, Decision, Refusal, Standing};
+use super::decision::{Cause, Coverage, Decision, Refusal, Standing};
 use super::request::{Intent, Invalid, Request};
 use crate::policy::{AttributeId, Kind, Limit, Unit};
-use crate::store::{Group, MAX_CHARGES, Mode};
+use crate::store::{Group, MAX_AMOUNT, MAX_CHARGES, Mode};
 
 /// Longer names are counted like any other, but left out of usage reports and events.
-const LONGEST_REPORTED_TENANT: usize = 256;
+pub const LONGEST_REPORTED_TENANT: usize = 256;
 
 /// A decision that still lacks its readings, and the charges that will get them. With no charges
 /// the decision is final.
@@ -31,7 +31,7 @@ pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
     plan.decision.domain = context.policy.domain(request.domain);
     if let Err(refusal) = fill(&mut plan, context, request) {
         plan.decision.refusal = Some(refusal);
-        plan.decision.matched = true;
+        plan.decision.coverage = Coverage::Matched;
         plan.decision.standings.clear();
         plan.group.charges.clear();
     }
@@ -52,8 +52,8 @@ fn fill<'p>(
     let Some(domain) = plan.decision.domain else { return Ok(()) };
     let caller = Caller::identify(context, domain, request)?;
     let exempt = caller.is_exempt();
-    (plan.decision.route, plan.decision.plan, plan.decision.matched) =
-        (Some(caller.route), caller.plan, exempt);
+    (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
+    plan.decision.coverage = if exempt { Coverage::Matched } else { Coverage::NoLimit };
     if caller.key_is_revoked {
         return Err(Refusal::for_good(
             Cause::Blocked,
@@ -70,7 +70,12 @@ fn fill<'p>(
         }
         let descriptors = caller.attributes.sources(&limit.reads);
         let Some(usage) = usage(&caller, request, limit, descriptors, cost)? else { continue };
-        plan.decision.matched = true;
+        let coverage = if limit.capacity && domain.limits_callers {
+            Coverage::CapacityOnly
+        } else {
+            Coverage::Matched
+        };
+        plan.decision.coverage = plan.decision.coverage.max(coverage);
 
         let allowance = caller.allowance(limit);
         let is_quota = matches!(allowance.kind, Kind::Quota { .. });
@@ -151,7 +156,7 @@ fn usage(
         _ => return Ok(None),
     };
     let amount = match (limit.unit, given.or(limit.reserve)) {
-        (Unit::Cost, _) => cost.unwrap_or(caller.route.cost).saturating_mul(hits),
+        (Unit::Cost, _) => cost.unwrap_or(caller.route.cost).saturating_mul(hits).min(MAX_AMOUNT),
         (Unit::Requests, _) => hits.min(1),
         (Unit::Attribute(_), Some(amount)) => amount,
         (Unit::Attribute(_), None) if limit.names_route(caller.route.index) => 0,

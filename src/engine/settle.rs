@@ -21,11 +21,7 @@ pub fn settlement<'p>(
 ) -> Result<Plan<'p>, Invalid> {
     let mut plan = slots(context, ticket, Mode::TakeBack);
     let Some(domain) = plan.decision.domain else { return Ok(plan) };
-    let mut facts = Attributes::read(&domain.schema, report)?;
-    // Envoy reports 0 when the client left before there was a response.
-    if facts.get(AttributeId::STATUS) == Some(b"0") {
-        facts.set(AttributeId::STATUS, Default::default(), 0);
-    }
+    let facts = Attributes::read(&domain.schema, report)?;
     let hits =
         report.descriptors.iter().filter(|each| !each.refund).filter_map(|each| each.hits).max();
 
@@ -58,6 +54,11 @@ fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> Plan<'p> 
     let mut plan = Plan::default();
     plan.decision.domain = context.policy.domain(ticket.domain.as_bytes());
     plan.decision.tenant = ticket.tenant.clone();
+    plan.decision.plan = plan
+        .decision
+        .domain
+        .zip(ticket.plan.as_ref())
+        .and_then(|(domain, name)| domain.plan_named(name.as_bytes()));
     plan.group.claim = Some(ticket.claim(context.secret, mode == Mode::Renew));
     for item in ticket.items.iter().filter(|item| matches!(item.meter, Meter::Slots { .. })) {
         let keys = [item.key].into_iter().chain(item.own_slots);
@@ -87,10 +88,10 @@ fn actual(limit: &Limit, facts: &Attributes, hits: Option<u64>) -> Result<Option
     }
 }
 
-/// Starts the block of an outcome limit once settled calls alone have filled it.
+/// Starts the block of an outcome limit once settled calls alone leave no room for another.
 fn block_if_spent(group: &mut Group, limit: &Limit, item: &Item, actual: u64) {
     if let (Some(_), Some(length)) = (&limit.outcome, limit.block_for) {
-        let not_yet_spent = item.allowance.ceiling().saturating_sub(1);
+        let not_yet_spent = item.allowance.ceiling().saturating_sub(item.amount.max(1));
         let settled = Charge::new(
             Companion::Settled.of(item.key),
             item.meter,

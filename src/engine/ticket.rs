@@ -30,6 +30,7 @@ pub struct Ticket {
     issued: Micros,
     life: Micros,
     pub(super) tenant: Option<Vec<u8>>,
+    pub(super) plan: Option<String>,
     pub(super) items: Vec<Item>,
 }
 
@@ -80,6 +81,7 @@ impl Ticket {
             issued: decision.now,
             life,
             tenant: decision.tenant.clone(),
+            plan: decision.plan.map(|plan| plan.name.clone()),
             items,
         })
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Deadline, Limiter};
-use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
+use crate::engine::{self, Context, Coverage, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Share;
 use crate::store::{Health, StoreError, Verdict};
 use crate::time::Micros;
@@ -96,6 +96,10 @@ impl Limiter {
             return Err(Failure::Expired);
         }
         engine::read_standings(&mut decision, &outcome);
+        decision.degraded = ticket.local_weight.is_some();
+        if outcome.verdict == Verdict::Admitted {
+            self.post_notices(&decision);
+        }
         Ok(Finished { repeated: outcome.verdict == Verdict::Repeated, decision })
     }
 
@@ -110,7 +114,7 @@ impl Limiter {
         if let Some(refusal) = decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());
         }
-        if !decision.matched {
+        if decision.coverage < Coverage::CapacityOnly {
             return Err(Invalid(
                 "no limit of the domain counts any of these amounts for this caller".into(),
             )
@@ -118,6 +122,7 @@ impl Limiter {
         }
         if !group.charges.is_empty() {
             engine::read_standings(&mut decision, &self.apply(Arc::new(group), deadline).await?);
+            self.post_notices(&decision);
         }
         Ok(decision)
     }

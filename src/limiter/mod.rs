@@ -1,8 +1,10 @@
 //! The one path from a call through the engine and the store to its decision.
 
+mod account;
 mod finish;
 mod hold;
 mod replica;
+mod steward;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,8 +14,9 @@ pub use replica::{Bounds, DEFAULT_MAX_HELD, Replica};
 
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::{OnFailure, Policy};
-use crate::store::{Group, Outcome, Store, StoreError, View};
+use crate::store::{Group, Meter, Outcome, Store, StoreError, View};
 use crate::telemetry::DecisionCounters;
+use crate::time::SECOND;
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -87,13 +90,15 @@ impl Limiter {
             if decision.degraded
                 && decision.route.is_some_and(|route| route.on_failure == OnFailure::Allow)
             {
-                outcome = self.apply_locally(&group, view.replicas);
+                outcome =
+                    self.apply_locally(&with_brief_slots(&group, view.replicas), view.replicas);
             }
             match outcome {
                 Ok(outcome) => engine::decide(&mut decision, &group, &outcome),
                 Err(_) => engine::unavailable(&mut decision),
             }
             if decision.is_allowed() {
+                self.post_notices(&decision);
                 let ticket = Ticket::issue(&decision, view.replicas, || self.replica.next_serial());
                 decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
             }
@@ -109,7 +114,25 @@ impl Limiter {
         outcome
     }
 
+    fn post_notices(&self, decision: &Decision) {
+        if !decision.degraded {
+            engine::notices(decision, |notice| self.replica.post(notice));
+        }
+    }
+
     fn apply_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
         self.replica.fallback.apply(group, weight.max(1), || self.store.view().now)
     }
+}
+
+/// Without the store, a finish that reaches another replica cannot free a slot. So where there are
+/// others, slots lapse quickly instead of filling up with calls that ended long ago.
+fn with_brief_slots(group: &Group, replicas: u64) -> Group {
+    let mut group = group.clone();
+    for charge in group.charges.iter_mut().filter(|_| replicas > 1) {
+        if let Meter::Slots { hold } = &mut charge.terms.meter {
+            *hold = SECOND.min(*hold);
+        }
+    }
+    group
 }

@@ -3,15 +3,17 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use crate::engine::Serial;
+use crate::engine::{Notice, Serial};
 use crate::policy::Overrides;
-use crate::store::{Counters, DEFAULT_MAX_KEYS};
+use crate::store::{Counters, Cursor, DEFAULT_MAX_KEYS};
 use crate::telemetry::Metrics;
 
 pub const DEFAULT_MAX_HELD: usize = 10_000;
+
+const MAX_NOTICES: usize = 200_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -30,6 +32,8 @@ impl Default for Bounds {
 pub struct Replica {
     pub metrics: Metrics,
     pub(super) overrides: RwLock<Overrides>,
+    pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
+    notices: Mutex<Vec<Notice>>,
     /// Enforces this replica's share of the limits while the store cannot.
     pub(super) fallback: Counters,
     pub(super) seats: Semaphore,
@@ -44,6 +48,8 @@ impl Replica {
         Ok(Self {
             metrics: Metrics::new()?,
             overrides: RwLock::default(),
+            settings_cursor: Default::default(),
+            notices: Mutex::default(),
             fallback: Counters::new(bounds.max_keys),
             seats: Semaphore::new(max_held),
             id: getrandom::u64().map_err(io::Error::other)?,
@@ -54,6 +60,19 @@ impl Replica {
 
     pub fn held_calls(&self) -> usize {
         self.max_held - self.seats.available_permits()
+    }
+
+    pub(super) fn post(&self, notice: Notice) {
+        let mut notices = self.notices.lock();
+        if notices.len() < MAX_NOTICES {
+            notices.push(notice);
+        } else {
+            self.metrics.event("dropped");
+        }
+    }
+
+    pub(super) fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices.lock())
     }
 
     pub(super) fn next_serial(&self) -> Serial {

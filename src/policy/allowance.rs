@@ -103,6 +103,17 @@ impl Allowance {
         }
     }
 
+    /// The ceiling for a call that may be delayed this long: a bucket drains meanwhile.
+    pub fn ceiling_with_delay(&self, delay: Micros) -> u64 {
+        let drained = match self.kind {
+            Kind::Rate { period, .. } if delay > 0 => {
+                u128::from(delay) * u128::from(self.count) / u128::from(period.max(1))
+            }
+            _ => 0,
+        };
+        (u128::from(self.ceiling()) + drained).min(u128::from(UNLIMITED)) as u64
+    }
+
     /// The period that `count` is for. A month is taken as 30 days and a year as 365.
     pub fn period(&self) -> Option<Micros> {
         match self.kind {
@@ -205,6 +216,8 @@ impl fmt::Display for Allowance {
         }
         match self.kind {
             Kind::Rate { burst, .. } if burst != self.count => write!(f, ", burst {burst}"),
+            _ if self.overage() == UNLIMITED => f.write_str(", overage unlimited"),
+            _ if self.overage() > 0 => write!(f, ", overage {}", self.overage()),
             _ => Ok(()),
         }
     }

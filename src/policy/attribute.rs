@@ -42,7 +42,7 @@ const WELL_KNOWN: [(&str, AttributeType); 10] = [
     ("api_key", AttributeType::Key),
     ("remote_address", AttributeType::ADDRESS),
     ("forwarded_for", AttributeType::Exact),
-    ("status", AttributeType::Exact),
+    ("status", AttributeType::Status),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub enum AttributeType {
     /// An API key, to be looked up.
     Key,
     Method,
+    /// Three digits. Anything else, such as Envoy's 0 after a hang-up, is no status.
+    Status,
     /// Normalised when its route is matched.
     Path,
 }
@@ -78,6 +80,12 @@ impl AttributeType {
                 Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"bearer ") => key.trim_ascii(),
                 _ => value.trim_ascii(),
             }),
+            Self::Status => Cow::Borrowed(
+                match value.trim_ascii().split(|byte| !byte.is_ascii_digit()).next() {
+                    Some(digits @ [b'1'..=b'5', _, _]) => digits,
+                    _ => b"",
+                },
+            ),
             // Servers answer HEAD by running GET.
             Self::Method if value.trim_ascii().eq_ignore_ascii_case(b"HEAD") => {
                 Cow::Borrowed(b"GET")

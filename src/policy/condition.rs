@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use ipnet::IpNet;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::attribute::{AttributeId, AttributeType, Schema, fold, parse_address};
@@ -33,6 +33,7 @@ struct Test {
     absent: bool,
     values: HashSet<Vec<u8>>,
     prefixes: Vec<Vec<u8>>,
+    /// `.` matches a line break and a stray byte too, or adding one would slip past them.
     patterns: Vec<Regex>,
     networks: Networks,
 }
@@ -115,13 +116,16 @@ impl Test {
             (_, b"") => {
                 return Err("an empty value counts as absent; write `{ present: false }`".into());
             }
-            (_, [class @ b'1'..=b'5', b'x', b'x']) if self.attribute == AttributeId::STATUS => {
+            (AttributeType::Status, [class @ b'1'..=b'5', b'x', b'x']) => {
                 self.prefixes.push(vec![*class]);
             }
             (AttributeType::Address { .. }, _) if parse_address(value.as_bytes()).is_none() => {
                 return Err(format!(
                     "`{value}` is not an address; for a range write `{{ cidr: 10.0.0.0/8 }}`"
                 ));
+            }
+            (AttributeType::Status, _) if kind.normalise(value.as_bytes()).is_empty() => {
+                return Err(format!("`{value}` is not an HTTP status such as `401` or `4xx`"));
             }
             (AttributeType::Key, _) => {
                 return Err("keys do not belong in a policy; test their `tenant`".into());
@@ -161,7 +165,12 @@ impl Test {
             }
         }
         for pattern in written.regex.0 {
-            let build = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(folded).build();
+            let build = |pattern: &str| {
+                RegexBuilder::new(pattern)
+                    .case_insensitive(folded)
+                    .dot_matches_new_line(true)
+                    .build()
+            };
             // Alone first: `a)|(b` would slip out of the anchors, and errors should quote what was typed.
             let anchored = build(&pattern).and_then(|_| build(&format!("^(?:{})$", &*pattern)));
             self.patterns.push(anchored.map_err(Problem::new).at("regex")?);
@@ -174,7 +183,7 @@ impl Test {
         self.present
             || self.values.contains(value)
             || self.prefixes.iter().any(|prefix| value.starts_with(prefix))
-            || self.patterns.iter().any(|pattern| pattern.is_match(value))
+            || self.patterns.iter().any(|pattern| pattern.is_match(&String::from_utf8_lossy(value)))
             || self.networks.contain(value)
     }
 }

@@ -33,6 +33,8 @@ pub struct Domain {
     pub time_zone: Option<Zone>,
     /// Whether anything but the routes looks at `path`.
     pub reads_path: bool,
+    /// Whether it has limits other than capacity.
+    pub limits_callers: bool,
     pub(super) other: Route,
     pub(super) routes: ByName<Route>,
     pub(super) tree: RouteTree,
@@ -148,7 +150,11 @@ impl Domain {
         self.routes.values()
     }
 
-    pub fn match_path<'a>(&self, method: Option<&[u8]>, path: &'a [u8]) -> RouteMatch<'_, 'a> {
+    pub fn match_path<'a>(
+        &self,
+        method: Option<&[u8]>,
+        path: &'a [u8],
+    ) -> Option<RouteMatch<'_, 'a>> {
         self.tree.find(method, path)
     }
 
@@ -192,6 +198,12 @@ impl Domain {
         self.plans.get(&*fold(name))
     }
 
+    /// As [`Self::plan_named`], with an error that suggests another name.
+    pub fn find_plan(&self, name: &str) -> Result<&Plan, String> {
+        self.plan_named(name.as_bytes())
+            .ok_or_else(|| unknown("plan", name, self.plans().map(|plan| &*plan.name)))
+    }
+
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
         self.plans.values()
     }
@@ -207,6 +219,10 @@ impl Domain {
 
     pub fn api_key(&self, digest: &KeyDigest) -> Option<&ApiKey> {
         self.api_keys.get(digest)
+    }
+
+    pub fn api_keys(&self) -> impl Iterator<Item = (&KeyDigest, &ApiKey)> {
+        self.api_keys.iter()
     }
 
     /// A tenant's name as it is counted.

@@ -23,7 +23,7 @@ pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
 pub use condition::Conditions;
 pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
 pub use limit::{Earn, Limit, Unit};
-pub use overrides::{Expiring, Overrides, Subscription};
+pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
 pub use quantity::{Share, Span, parse_count};
 pub use read::PolicyError;
 pub use route::{Route, RouteMatch};
@@ -67,6 +67,13 @@ impl Policy {
 
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
         self.domains.get(name)
+    }
+
+    /// As [`Self::domain`], with an error that suggests another name.
+    pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
+        self.domain(name.as_bytes()).ok_or_else(|| {
+            read::unknown("domain", name, self.domains().map(|domain| &*domain.name))
+        })
     }
 
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {

@@ -1,29 +1,67 @@
-//! What operators have set at run time, as each replica holds it in memory.
+//! What operators have set at run time: how it is stored, and how each replica holds it in memory.
 
 use foldhash::HashMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::allowance::Adjustment;
 use super::tenant::{ApiKey, KeyDigest, Zone};
 use crate::time::Micros;
 
-#[derive(Clone, Debug)]
+/// What a setting is about. As JSON, it is the setting's name in the store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Subject {
+    /// Of a domain and a tenant.
+    Plan(String, String),
+    /// Of a domain, a tenant and a limit.
+    Override(String, String, String),
+    Key(String, KeyDigest),
+}
+
+/// A setting's value in the store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Expiring<T> {
     pub value: T,
-    pub expires: Option<Micros>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
 }
 
 impl<T> Expiring<T> {
-    fn at(&self, now: Micros) -> Option<&T> {
-        self.expires.is_none_or(|expires| now < expires).then_some(&self.value)
+    pub fn holds(&self, now: Micros) -> bool {
+        self.expires_at.is_none_or(|end| i128::from(now) < end.as_microsecond().into())
     }
 }
 
 /// A tenant's plan and calendar. What it leaves out comes from the file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Subscription {
     pub plan: Option<String>,
     pub time_zone: Option<Zone>,
     pub billing_day: Option<u8>,
+}
+
+/// New figures for a limit, and how the operator wrote them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub struct Override {
+    pub adjustment: Adjustment,
+    written: Value,
+}
+
+impl TryFrom<Value> for Override {
+    type Error = serde_json::Error;
+
+    fn try_from(written: Value) -> Result<Self, Self::Error> {
+        Ok(Self { adjustment: Adjustment::deserialize(&written)?, written })
+    }
+}
+
+impl From<Override> for Value {
+    fn from(given: Override) -> Self {
+        given.written
+    }
 }
 
 #[derive(Debug, Default)]
@@ -31,34 +69,63 @@ pub struct Overrides(HashMap<String, DomainOverrides>);
 
 #[derive(Debug, Default)]
 struct DomainOverrides {
-    tenants: HashMap<Box<[u8]>, TenantOverrides>,
+    subscriptions: HashMap<Vec<u8>, Expiring<Subscription>>,
+    limits: HashMap<Vec<u8>, Vec<(String, Expiring<Override>)>>,
     keys: HashMap<KeyDigest, Expiring<ApiKey>>,
 }
 
-#[derive(Debug, Default)]
-struct TenantOverrides {
-    subscription: Option<Expiring<Subscription>>,
-    limits: Vec<(String, Expiring<Adjustment>)>,
-}
-
 impl Overrides {
-    pub fn subscription(&self, domain: &str, tenant: &[u8], now: Micros) -> Option<&Subscription> {
-        self.0.get(domain)?.tenants.get(tenant)?.subscription.as_ref()?.at(now)
+    /// Takes in a setting as the store has it. No value removes it.
+    pub fn apply(&mut self, name: &str, value: Option<&str>) -> Result<(), serde_json::Error> {
+        match (serde_json::from_str(name)?, value) {
+            (Subject::Plan(domain, tenant), value) => {
+                let subscriptions = &mut self.0.entry(domain).or_default().subscriptions;
+                match value {
+                    Some(value) => {
+                        subscriptions.insert(tenant.into(), serde_json::from_str(value)?)
+                    }
+                    None => subscriptions.remove(tenant.as_bytes()),
+                };
+            }
+            (Subject::Override(domain, tenant, limit), value) => {
+                let value = value.map(serde_json::from_str).transpose()?;
+                let limits =
+                    self.0.entry(domain).or_default().limits.entry(tenant.into()).or_default();
+                limits.retain(|(name, _)| *name != limit);
+                limits.reserve_exact(1);
+                limits.extend(value.map(|value| (limit, value)));
+            }
+            (Subject::Key(domain, digest), value) => {
+                let keys = &mut self.0.entry(domain).or_default().keys;
+                match value {
+                    Some(value) => keys.insert(digest, serde_json::from_str(value)?),
+                    None => keys.remove(&digest),
+                };
+            }
+        }
+        Ok(())
     }
 
-    pub fn adjustment(
+    pub fn subscription(
         &self,
         domain: &str,
         tenant: &[u8],
-        limit: &str,
         now: Micros,
-    ) -> Option<&Adjustment> {
-        let limits = &self.0.get(domain)?.tenants.get(tenant)?.limits;
-        limits.iter().find(|(name, _)| name == limit)?.1.at(now)
+    ) -> Option<&Expiring<Subscription>> {
+        self.0.get(domain)?.subscriptions.get(tenant).filter(|given| given.holds(now))
     }
 
-    /// An expired key is a revoked one.
+    /// By the limit's name, expired ones too.
+    pub fn limits(&self, domain: &str, tenant: &[u8]) -> &[(String, Expiring<Override>)] {
+        self.0.get(domain).and_then(|domain| domain.limits.get(tenant)).map_or(&[], Vec::as_slice)
+    }
+
+    /// An expired key is not forgotten but refused.
     pub fn api_key(&self, domain: &str, digest: &KeyDigest) -> Option<&Expiring<ApiKey>> {
         self.0.get(domain)?.keys.get(digest)
+    }
+
+    pub fn api_keys(&self, domain: &str) -> impl Iterator<Item = (&KeyDigest, &Expiring<ApiKey>)> {
+        self.0.get(domain).into_iter().flat_map(|domain| &domain.keys)
     }
 }

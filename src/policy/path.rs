@@ -23,18 +23,23 @@ pub fn segments(target: &[u8]) -> Segments<'_> {
     }))
 }
 
+fn is_slash(byte: &u8) -> bool {
+    matches!(byte, b'/' | b'\\')
+}
+
 /// Some servers take `%2F` and a backslash for a slash, and others do not. This is how the first
 /// kind reads the segments, if that differs.
 pub fn split_further(segments: &Segments<'_>) -> Option<Segments<'static>> {
-    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
-    segments.iter().any(|segment| segment.iter().any(is_slash)).then(|| {
-        resolved(
-            segments
-                .iter()
-                .flat_map(|segment| segment.split(is_slash))
-                .map(|part| Cow::Owned(part.to_vec())),
-        )
-    })
+    let parts = segments.iter().flat_map(|segment| segment.split(is_slash));
+    segments
+        .iter()
+        .any(|segment| segment.iter().any(is_slash))
+        .then(|| resolved(parts.map(|part| Cow::Owned(part.to_vec()))))
+}
+
+/// Whether a `..` hides behind such a slash, so that the two kinds of server go to unrelated places.
+pub fn is_two_faced(segments: &Segments<'_>) -> bool {
+    segments.iter().any(|segment| segment.split(is_slash).any(|part| part == b".."))
 }
 
 fn resolved<'a>(parts: impl Iterator<Item = Cow<'a, [u8]>>) -> Segments<'a> {
@@ -52,7 +57,7 @@ fn resolved<'a>(parts: impl Iterator<Item = Cow<'a, [u8]>>) -> Segments<'a> {
 /// The one spelling that conditions and counters see.
 pub fn canonical(segments: &Segments<'_>) -> Vec<u8> {
     let mut path = Vec::new();
-    for segment in segments {
+    for segment in split_further(segments).as_ref().unwrap_or(segments) {
         path.push(b'/');
         path.extend_from_slice(&fold(segment));
     }

@@ -64,6 +64,7 @@ struct Endpoint {
     method: Option<Vec<u8>>,
     route: usize,
     cost: u64,
+    literals: usize,
     captures: Vec<Capture>,
 }
 
@@ -154,6 +155,7 @@ impl RouteTree {
                     method,
                     route: route.index,
                     cost: route.cost,
+                    literals: segments.len() - captures.len(),
                     captures: captures.clone(),
                 }),
             }
@@ -161,18 +163,21 @@ impl RouteTree {
         Ok(())
     }
 
-    /// Where a path can be read in two ways, the dearer route counts.
-    pub fn find<'a>(&self, method: Option<&[u8]>, target: &'a [u8]) -> RouteMatch<'_, 'a> {
+    /// Where a path can be read in two ways, the more specific route counts, and then the dearer.
+    /// None if the two have nothing to do with each other.
+    pub fn find<'a>(&self, method: Option<&[u8]>, target: &'a [u8]) -> Option<RouteMatch<'_, 'a>> {
         let read = |segments: Segments<'a>| RouteMatch {
             endpoint: self.descend(method, &segments),
             segments,
         };
         let plain = read(path::segments(target));
-        let cost = |found: &RouteMatch| found.endpoint.map(|endpoint| endpoint.cost);
-        path::split_further(&plain.segments)
-            .map(read)
-            .filter(|split| cost(split) > cost(&plain))
-            .unwrap_or(plain)
+        let Some(split) = path::split_further(&plain.segments).map(read) else {
+            return Some(plain);
+        };
+        let rank =
+            |found: &RouteMatch| found.endpoint.map(|endpoint| (endpoint.literals, endpoint.cost));
+        (!path::is_two_faced(&plain.segments))
+            .then(|| if rank(&split) > rank(&plain) { split } else { plain })
     }
 
     /// From the left, a literal beats `{name}`, which beats `{*name}`. Then a method beats none.

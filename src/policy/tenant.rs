@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::allowance::Adjustment;
@@ -40,7 +40,7 @@ impl Tenant {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiKey {
     pub tenant: String,
     pub plan: Option<String>,
@@ -60,6 +60,12 @@ impl TryFrom<Scalar> for Zone {
                 jiff::tz::db().available().map(|name| name.to_string()).collect();
             super::read::unknown("time zone", &name, names.iter().map(String::as_str))
         })
+    }
+}
+
+impl Serialize for Zone {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.0.iana_name().serialize(out)
     }
 }
 
@@ -101,5 +107,11 @@ impl TryFrom<Scalar> for KeyDigest {
 impl fmt::Display for KeyDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sha256:{}", hex::encode(self.0))
+    }
+}
+
+impl Serialize for KeyDigest {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
     }
 }

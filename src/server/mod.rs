@@ -3,6 +3,7 @@
 mod connection;
 mod listen;
 mod unvectored;
+mod upkeep;
 mod worker;
 
 use std::io;
@@ -18,21 +19,27 @@ use tonic_health::server::HealthReporter;
 
 pub use listen::Addresses;
 
+use crate::api::Live;
+use crate::api::admin::{self, Access};
 use crate::api::http::Readiness;
-use crate::api::{Live, admin, grpc};
 use crate::limiter::{Bounds, Limiter, Replica};
 use crate::policy::Policy;
-use crate::store::{Health, MemoryStore, RedisConfig, RedisStore, Store};
+use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
+use crate::telemetry::Announcer;
 use connection::{Connections, Port};
+use upkeep::{Steward, Upkeep};
 use worker::{Accepted, Worker};
 
-const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
+/// Nobody's request waits for the admin port or for upkeep.
+const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub backend: Backend,
     pub addresses: Addresses,
     pub workers: NonZeroUsize,
     pub bounds: Bounds,
+    pub admin_token: Option<String>,
+    pub webhook: Option<reqwest::Url>,
 }
 
 #[derive(Clone)]
@@ -49,6 +56,13 @@ impl Backend {
             Self::Redis(config) => Arc::new(RedisStore::start(*config.clone()).await),
         }
     }
+
+    fn for_control(mut self) -> Self {
+        if let Self::Redis(config) = &mut self {
+            config.timeout = config.timeout.max(CONTROL_TIMEOUT);
+        }
+        self
+    }
 }
 
 /// What every worker is given.
@@ -64,6 +78,7 @@ pub struct Server {
     pub addresses: Addresses,
     /// Serves the admin port, so that its work never queues in front of decisions.
     control: Live,
+    steward: Arc<Steward>,
     workers: Vec<Worker>,
     tasks: JoinSet<()>,
 }
@@ -82,10 +97,17 @@ impl Server {
         let common = Common { backend, replica, health: HealthReporter::new(), readiness };
         let workers = (0..settings.workers.get())
             .map(|number| Worker::start(number, policy.clone(), common.clone()));
+        let for_control = common.backend.clone().for_control();
         let (workers, store) =
-            tokio::join!(futures_util::future::try_join_all(workers), common.backend.open());
+            tokio::join!(futures_util::future::try_join_all(workers), for_control.open());
         let workers = workers?;
-        let control = Arc::new(ArcSwap::from_pointee(Limiter::new(policy, store, common.replica)));
+        let control =
+            Arc::new(ArcSwap::from_pointee(Limiter::new(policy, store, common.replica.clone())));
+        let steward = Arc::new(Steward {
+            control: control.clone(),
+            announcer: Announcer::new(common.replica, settings.webhook)?,
+        });
+        steward.run_once().await;
 
         let limiters = workers.iter().map(|worker| worker.live.clone()).collect();
         let upkeep = Upkeep { limiters, announce, health: common.health };
@@ -93,10 +115,13 @@ impl Server {
         let inboxes: Vec<_> = workers.iter().map(|worker| worker.inbox.clone()).collect();
         let mut tasks = JoinSet::new();
         tasks.spawn(upkeep.run());
+        tasks.spawn(steward.clone().run());
         tasks.spawn(deal(grpc, Port::Grpc, inboxes.clone()));
         tasks.spawn(deal(http, Port::Http, inboxes));
-        tasks.spawn(serve_admin(admin, admin::router(control.clone())));
-        Ok(Self { addresses, control, workers, tasks })
+        let open = if addresses.admin.ip().is_loopback() { Access::Local } else { Access::Nobody };
+        let access = settings.admin_token.map_or(open, Access::Token);
+        tasks.spawn(serve_admin(admin, admin::router(control.clone(), access)));
+        Ok(Self { addresses, control, steward, workers, tasks })
     }
 
     /// Calls in flight end under the old policy. Counts are kept.
@@ -112,6 +137,7 @@ impl Server {
         self.tasks.shutdown().await;
         let endings: Vec<_> = self.workers.into_iter().map(|worker| worker.ended).collect();
         futures_util::future::join_all(endings).await;
+        self.steward.finish().await;
     }
 }
 
@@ -129,40 +155,5 @@ async fn serve_admin(listener: TcpListener, router: axum::Router) {
     let connections = Connections::default();
     loop {
         connections.serve_http(listen::accept(&listener).await, router.clone());
-    }
-}
-
-/// Keeps readiness and gauges in step with the store.
-struct Upkeep {
-    limiters: Vec<Live>,
-    announce: watch::Sender<Readiness>,
-    health: HealthReporter,
-}
-
-impl Upkeep {
-    async fn run(self) {
-        loop {
-            tokio::time::sleep(UPKEEP_PERIOD).await;
-            self.run_once().await;
-        }
-    }
-
-    async fn run_once(&self) {
-        let Some(first) = self.limiters.first().map(|live| live.load_full()) else { return };
-        let mut healths = self.limiters.iter().map(|live| live.load().store().health());
-        let health = healths.find(|health| *health != Health::Up).unwrap_or(Health::Up);
-        let replica = first.replica();
-        replica.metrics.observe(&health, first.store().view().replicas, replica.held_calls());
-        replica.metrics.tidy();
-
-        // Without Redis the replica stays ready: it is then that `on_failure` has to answer.
-        let (ready, state) = match health {
-            Health::Up => (true, "ready".into()),
-            Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
-            Health::WrongSecret => (false, "the other replicas use another secret".into()),
-        };
-        if self.announce.send_replace(Readiness { ready, state }).ready != ready || !ready {
-            grpc::set_health(&self.health, ready).await;
-        }
     }
 }

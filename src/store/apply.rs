@@ -18,7 +18,9 @@ pub struct Cell {
 }
 
 /// What it would cost to forget a record, least first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize,
+)]
 pub enum Worth {
     Expired,
     /// The share of the ceiling that is used.

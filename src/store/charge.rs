@@ -26,6 +26,12 @@ impl Key {
         self.0[11] ^= role;
         self
     }
+
+    /// As `companion`, where there is one for each of many numbers above 0.
+    pub fn variant(mut self, number: u64) -> Self {
+        self.0[3..].iter_mut().zip(number.to_le_bytes()).for_each(|(byte, other)| *byte ^= other);
+        self
+    }
 }
 
 /// How a count changes with time.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod charge;
+mod directory;
 mod memory;
 mod meter;
 mod redis;
@@ -18,9 +19,13 @@ pub use charge::{
     Charge, Claim, Group, Key, Link, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, Outcome, Reading,
     TICKETS_PER_LEDGER, Terms, Verdict,
 };
+pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};
 pub use memory::{Counters, DEFAULT_MAX_KEYS, MemoryStore};
 
-pub trait Store: Send + Sync {
+/// Raised whenever the name or the content of anything stored changes its meaning.
+const FORMAT_VERSION: u32 = 1;
+
+pub trait Store: Directory {
     /// What this replica knows of the store without asking it.
     fn view(&self) -> View;
 

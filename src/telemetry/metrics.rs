@@ -11,13 +11,14 @@ use metrics::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
-use crate::engine::{Cause, Decision};
+use crate::engine::{Cause, Coverage, Decision};
 use crate::store::{Health, StoreError};
 
 const LATENCY_BUCKETS: [f64; 13] =
     [0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
 
-const COUNTERS: [(&str, &str); 4] = [
+const COUNTERS: &[(&str, &str)] = &[
+    ("weir_events_total", "Events, and what became of them."),
     ("weir_decisions_total", "Decisions, by what refused the call if anything did."),
     ("weir_unmatched_calls_total", "Calls that passed because no rule matched them."),
     ("weir_finishes_total", "Finishes and renewals, by result."),
@@ -47,7 +48,7 @@ impl Metrics {
             .map_err(io::Error::other)?
             .build_recorder();
         let (decision_time, store_time) = metrics::with_local_recorder(&recorder, || {
-            COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
+            COUNTERS.iter().copied().for_each(|(name, help)| describe_counter!(name, help));
             GAUGES.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
             HISTOGRAMS.into_iter().for_each(|(name, help)| describe_histogram!(name, help));
             (
@@ -76,6 +77,10 @@ impl Metrics {
 
     pub fn finished(&self, result: &'static str) {
         self.with(|| counter!("weir_finishes_total", "result" => result)).increment(1);
+    }
+
+    pub fn event(&self, result: &'static str) {
+        self.with(|| counter!("weir_events_total", "result" => result)).increment(1);
     }
 
     pub fn observe(&self, health: &Health, replicas: u64, held_calls: usize) {
@@ -107,7 +112,7 @@ struct Series {
     cause: Option<Cause>,
     delayed: bool,
     degraded: bool,
-    matched: bool,
+    coverage: Coverage,
 }
 
 impl DecisionCounters {
@@ -125,7 +130,7 @@ impl DecisionCounters {
             cause: refusal.map(|refusal| refusal.cause),
             delayed: decision.delay > 0,
             degraded: decision.degraded,
-            matched: decision.matched,
+            coverage: decision.coverage,
         };
         let mut known = self.0.lock();
         let counters =
@@ -158,9 +163,12 @@ fn counters_for(decision: &Decision) -> Vec<Counter> {
         "cause" => cause.map_or("", Cause::name),
         "limit" => label(refusal.and_then(|refusal| refusal.limit).map(|limit| &limit.name)),
     )];
-    if !decision.matched {
-        let cause = if decision.domain.is_some() { "no_limit" } else { "unknown_domain" };
-        counters.push(counter!("weir_unmatched_calls_total", "domain" => domain, "cause" => cause));
-    }
+    let gap = match decision.coverage {
+        Coverage::UnknownDomain => "unknown_domain",
+        Coverage::NoLimit => "no_limit",
+        Coverage::CapacityOnly => "capacity_only",
+        Coverage::Matched => return counters,
+    };
+    counters.push(counter!("weir_unmatched_calls_total", "domain" => domain, "cause" => gap));
     counters
 }

@@ -195,7 +195,15 @@ async fn only_failed_logins_count(store: StoreKind) {
     {
         assert_eq!(rig.finish(attempt, report).await.left("failures"), left, "{report}");
     }
-    assert_eq!(rig.finish(&rig.check("account=a").await, "status=0").await.left("failures"), 0);
+    for (account, status) in ["0", "401.0", "401Unauthorized", "-", "4010"].into_iter().enumerate()
+    {
+        let attempt = rig.check(&format!("account={account}")).await;
+        assert_eq!(
+            rig.finish(&attempt, &format!("status={status}")).await.left("failures"),
+            2,
+            "{status}"
+        );
+    }
 }
 
 async fn only_successes_are_billed(store: StoreKind) {
@@ -239,15 +247,15 @@ async fn a_block_outlasts_its_window(store: StoreKind) {
 }
 
 async fn only_known_failures_start_a_block(store: StoreKind) {
-    let policy = "limits: [{ name: failures, per: account, window: 2/min, outcome: { status: 401 }, block_for: 1h }]";
+    let policy = "limits: [{ name: failures, per: account, window: 5/min, outcome: { status: 401 }, block_for: 1h }]";
     let rig = Rig::start(store, policy).await;
-    let pending = [rig.check("account=a").await, rig.check("account=a").await];
-    assert_eq!(rig.passes(1, "account=a").await, 0);
+    let pending = [rig.check("account=a cost=2").await, rig.check("account=a cost=2").await];
+    assert_eq!(rig.passes(1, "account=a cost=2").await, 0);
     rig.finish(&pending[0], "status=200").await;
     rig.finish(&pending[1], "status=401").await;
-    rig.finish(&rig.check("account=a").await, "status=401").await;
+    rig.finish(&rig.check("account=a cost=2").await, "status=401").await;
     rig.advance(10 * MINUTE);
-    let blocked = rig.check("account=a").await;
+    let blocked = rig.check("account=a cost=2").await;
     assert_eq!(
         (blocked.refusal(), blocked.retry_after()),
         ((429, "blocked", "failures"), Some(3000))

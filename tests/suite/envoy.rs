@@ -178,6 +178,8 @@ async fn routes_fail_open_or_closed() {
         "/v1/%6cogin",
         "/v1%2Flogin",
         "/v1;a/login",
+        "/;/v1/login",
+        "/v1/%20login",
         "/v1/payments/p1",
     ] {
         let status = gateway.send(&format!("POST {path}"), Some("birch")).await.status;
@@ -217,7 +219,7 @@ async fn tokens_are_reserved_and_settled() {
         let answer = gateway.send(&format!("POST /v1/chat?{query}"), Some("birch")).await;
         assert_eq!(
             (left(&answer, "model-tokens"), left(&answer, "global-concurrency")),
-            (196_000 - spent, 99),
+            (2_996_000 - spent, 99),
             "{query}"
         );
         gateway.until_finished(calls + 1).await;
@@ -229,8 +231,8 @@ async fn tokens_are_reserved_and_settled() {
     leaver.abort();
     gateway.until_finished(5).await;
 
-    let large = gateway.send("POST /v1/chat?tokens=500000", Some("birch")).await;
-    assert_eq!(left(&large, "model-tokens"), 196_000 - spent - 4_000, "hanging up is not free");
+    let large = gateway.send("POST /v1/chat?tokens=5000000", Some("birch")).await;
+    assert_eq!(left(&large, "model-tokens"), 2_996_000 - spent - 4_000, "hanging up is not free");
     gateway.until_finished(6).await;
     assert_eq!(
         gateway.send("POST /v1/chat", Some("birch")).await.refusal(),

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod admin;
 mod answers;
 mod budgets;
 mod command;
@@ -12,10 +13,13 @@ mod concurrency;
 mod counting;
 mod envoy;
 mod grpc;
+mod identity;
 mod matching;
 mod outages;
 mod policy_files;
+mod quotas;
 mod races;
+mod schemes;
 mod shaping;
 mod shedding;
 mod stores;

@@ -85,6 +85,37 @@ async fn conditions_take_every_form() {
 }
 
 #[tokio::test]
+async fn no_odd_byte_slips_past_a_regex() {
+    let rig = Rig::in_memory(
+        "limits: [{ name: banned, deny: true, when: { path: { regex: '/admin/.*' } } }]",
+    )
+    .await;
+    for path in ["/admin/x", "/admin/x%FF", "/admin/a%0Ab", "/admin%2Fx", "/admin%5Cx"] {
+        assert_eq!(
+            rig.check(&format!("path={path}")).await.refusal(),
+            (429, "blocked", "banned"),
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_capacity_limit_hides_no_mismatch() {
+    let rig = Rig::in_memory(
+        "limits: [{ name: guard, rate: 99/s }, { name: api, per: tenant, window: 5/h }]",
+    )
+    .await;
+    assert_eq!(rig.passes(1, "tenant=a").await + rig.passes(1, "tennant=a").await, 2);
+    assert_eq!(
+        (
+            rig.metric("weir_unmatched_calls_total").await,
+            rig.metric("weir_unmatched_calls_total cause=capacity_only").await
+        ),
+        (1.0, 1.0)
+    );
+}
+
+#[tokio::test]
 async fn the_most_specific_route_wins() {
     let routes = [
         ("rest", "/v1/{*rest}"),

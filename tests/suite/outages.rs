@@ -131,6 +131,12 @@ async fn each_replica_falls_back_to_its_share() {
         assert_eq!(passes(client, 150, "route=browse tenant=a").await, 100);
         assert_eq!(passes(client, 5, "route=browse user=u").await, 2, "shares round up");
     }
+    let held = clients[0].check("route=browse worker=w").await;
+    clients[1].post("/v1/finish", serde_json::json!({ "ticket": held.ticket() })).await;
+    within(3, "a slot whose finish went elsewhere lapses", async || {
+        clients[0].check("route=browse worker=w").await.passed()
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -53,6 +53,9 @@ fn mistakes_in_a_limit_name_their_cause() {
         ("rate: 5/s, unless: {}", "an empty condition"),
         ("rate: 5/s, shed: { low: 90%, normal: 50% }", "a lower priority cannot have a larger one"),
         ("rate: 5/s, shed: { low: 0.5 }", "is a decimal"),
+        ("rate: 1/3s, max_delay: 2s", "the next turn is further off"),
+        ("rate: 5/s, max_delay: 2s, counts: tokens, reserve: 16", "takes at most 15"),
+        ("rate: 5/s, outcome: { status: failed }", "not an HTTP status"),
         ("rate: 5/s, reserve: 5", "needs `counts: NAME`"),
         ("rate: 5/s, counts: tokens, reserve: 6", "`reserve` is 6, which can never fit"),
     ];

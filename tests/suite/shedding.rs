@@ -80,6 +80,29 @@ async fn a_looping_tenant_gets_only_the_slack(store: StoreKind) {
     assert_eq!(rig.passes(5, "tenant=quiet").await, 2);
 }
 
+#[tokio::test]
+async fn a_call_too_large_for_its_priority_is_shed() {
+    let rig = Rig::in_memory(&format!(
+        "{ROUTES}\nlimits: [{{ name: guard, rate: 100/h, shed: {{ low: 50% }} }}]"
+    ))
+    .await;
+    assert_eq!(rig.check("mode=test cost=60").await.refusal(), (503, "shed", "guard"));
+    assert_eq!(rig.passes(1, "cost=60").await, 1);
+}
+
+#[tokio::test]
+async fn the_wait_is_enough_for_a_caller_that_has_just_passed_its_share() {
+    for calls in 25..40 {
+        let rig =
+            Rig::in_memory("limits: [{ name: guard, rate: 1/s, burst: 20, fair: tenant }]").await;
+        rig.passes(1, "tenant=b").await;
+        rig.passes(1, "tenant=c").await;
+        rig.passes(calls, "tenant=a").await;
+        rig.advance(rig.check("tenant=a").await.retry_after().unwrap() * SECOND);
+        assert_eq!(rig.passes(1, "tenant=a").await, 1, "after {calls} calls");
+    }
+}
+
 /// Calls that come at random, at a mean rate, from some time on.
 struct Source {
     tenant: String,

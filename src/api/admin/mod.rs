@@ -1,17 +1,63 @@
-//! The admin port.
+//! The admin port: metrics for anyone, and the API that openapi.yaml describes.
 
-use axum::Router;
+mod guard;
+mod settings;
+mod sheet;
+mod usage;
+
 use axum::extract::State;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{delete, get, post, put};
+use axum::{Json, Router, middleware};
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+
+pub use guard::Access;
 
 use super::Live;
+use super::http::problem::Problem;
+use crate::limiter::Limiter;
+use crate::policy::Domain;
 
-pub fn router(live: Live) -> Router {
-    Router::new().route("/metrics", get(metrics)).with_state(live)
+const OPENAPI: &str = include_str!("../../../proto/openapi.yaml");
+
+pub fn router(live: Live, access: Access) -> Router {
+    Router::new()
+        .route("/v1/domains", get(domains))
+        .route("/v1/domains/{domain}/tenants/{tenant}", get(settings::show_tenant))
+        .route(
+            "/v1/domains/{domain}/tenants/{tenant}/plan",
+            put(settings::set_plan).delete(settings::remove_plan),
+        )
+        .route(
+            "/v1/domains/{domain}/tenants/{tenant}/overrides/{limit}",
+            put(settings::set_override).delete(settings::remove_override),
+        )
+        .route("/v1/domains/{domain}/tenants/{tenant}/usage", get(usage::of_tenant))
+        .route("/v1/domains/{domain}/keys", post(settings::set_keys))
+        .route("/v1/domains/{domain}/keys/{digest}", delete(settings::remove_key))
+        .route("/v1/domains/{domain}/usage", get(usage::of_all))
+        .route("/v1/domains/{domain}/reset", post(usage::reset))
+        .route_layer(middleware::from_fn_with_state(access, guard::guard))
+        .route("/openapi.yaml", get(async || ([(CONTENT_TYPE, "application/yaml")], OPENAPI)))
+        .route("/metrics", get(metrics))
+        .fallback(async || {
+            Problem::new(StatusCode::NOT_FOUND, "no such call; /openapi.yaml lists them")
+        })
+        .with_state(live)
 }
 
 async fn metrics(State(live): State<Live>) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4")], live.load().replica().metrics.render())
+}
+
+async fn domains(State(live): State<Live>) -> Json<Value> {
+    Json(
+        json!({ "domains": live.load().policy().domains().map(|domain| &domain.name).collect::<Vec<_>>() }),
+    )
+}
+
+fn find_domain<'p>(limiter: &'p Limiter, name: &str) -> Result<&'p Domain, Problem> {
+    limiter.policy().find_domain(name).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
 }

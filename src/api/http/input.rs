@@ -27,7 +27,7 @@ pub async fn bytes(body: Body) -> Result<Bytes, Problem> {
 /// The content type is not looked at, so that a plain `curl -d` works.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Problem> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    serde_json::from_slice(json).map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))
+    serde_json::from_slice(json).map_err(Problem::bad)
 }
 
 type Text<'a> = Cow<'a, [u8]>;
@@ -37,6 +37,10 @@ type Text<'a> = Cow<'a, [u8]>;
 pub struct Attributes<'a>(Vec<(Text<'a>, Text<'a>)>);
 
 impl Attributes<'_> {
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.iter().find(|(key, _)| **key == *name.as_bytes()).map(|(_, value)| &**value)
+    }
+
     pub fn request<'a>(&'a self, domain: &'a str) -> Request<'a> {
         Request::with(domain, self.0.iter().map(|(key, value)| (key, value)))
     }

@@ -21,10 +21,15 @@ impl Problem {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self { status, detail: detail.to_string(), reason: None }
     }
+
+    pub fn bad(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
 }
 
-impl From<Failure> for Problem {
-    fn from(failure: Failure) -> Self {
+impl<F: Into<Failure>> From<F> for Problem {
+    fn from(failure: F) -> Self {
+        let failure = failure.into();
         let status = match failure {
             Failure::Invalid(_) | Failure::Forged => StatusCode::BAD_REQUEST,
             Failure::Expired | Failure::Closed => StatusCode::GONE,

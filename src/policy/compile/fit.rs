@@ -35,11 +35,20 @@ impl<'d> Dearest<'d> {
     }
 
     pub fn check(&self, limit: &Limit, allowance: Allowance) -> Result<(), String> {
-        // A limit of 0 blocks on purpose, and the others can stretch.
-        let stretches =
-            limit.earn.is_some() || limit.max_delay > 0 || allowance.kind == Kind::Utilisation;
-        if allowance.ceiling() == 0 || allowance.is_unlimited() || stretches {
+        // A limit of 0 blocks on purpose.
+        if allowance.ceiling() == 0 || allowance.kind == Kind::Utilisation {
             return Ok(());
+        }
+        let ceiling = if limit.earn.is_some() {
+            u64::MAX
+        } else {
+            allowance.ceiling_with_delay(limit.max_queue)
+        };
+        if limit.max_queue > 0 && ceiling == allowance.ceiling() && !allowance.is_unlimited() {
+            return Err(format!(
+                "at {allowance} the next turn is further off than limit `{}` lets a call wait",
+                limit.name
+            ));
         }
         let most = |ceiling: u64| ceiling.min(limit.max_per_call.unwrap_or(u64::MAX));
         let never = |what: String, most: u64| {
@@ -49,14 +58,14 @@ impl<'d> Dearest<'d> {
             ))
         };
         for route in self.0.get(limit.index).into_iter().flatten().flatten() {
-            let most = most(limit.share_for(route.priority).of(allowance.ceiling()));
+            let most = most(limit.share_for(route.priority).of(ceiling));
             if route.cost > most && most > 0 {
                 return never(format!("route `{}` costs {}", route.name, route.cost), most);
             }
         }
         match limit.reserve {
-            Some(reserve) if reserve > most(allowance.ceiling()) => {
-                never(format!("`reserve` is {reserve}"), most(allowance.ceiling()))
+            Some(reserve) if reserve > most(ceiling) => {
+                never(format!("`reserve` is {reserve}"), most(ceiling))
             }
             _ => Ok(()),
         }

@@ -7,6 +7,7 @@ mod written;
 
 use http::HeaderName;
 
+use super::allowance::Kind;
 use super::attribute::{AttributeId, AttributeType, Schema};
 use super::condition::{Conditions, Networks, WrittenConditions};
 use super::domain::{ByName, Domain, HeaderStyle, Headers, OnFailure, Priority};
@@ -54,6 +55,7 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         ticket_life: written.ticket_life.map_or(DEFAULT_TICKET_LIFE, |span| span.0),
         time_zone: written.time_zone,
         reads_path: false,
+        limits_callers: false,
         schema,
         other,
         routes,
@@ -88,7 +90,9 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     let limits = domain.limits().flat_map(|limit| limit.reads.iter().chain(&limit.fair).copied());
     let reads_path =
         tests.flat_map(Conditions::attributes).chain(limits).any(|id| id == AttributeId::PATH);
-    Ok(Domain { reads_path, ..domain })
+    let limits_callers =
+        domain.limits().any(|limit| !limit.capacity && limit.allowance.kind != Kind::Deny);
+    Ok(Domain { reads_path, limits_callers, ..domain })
 }
 
 /// Names go into headers and metric labels as they are.

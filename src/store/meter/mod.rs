@@ -5,6 +5,8 @@ mod log;
 mod mark;
 mod window;
 
+use serde::{Deserialize, Serialize};
+
 use super::charge::{MAX_AMOUNT, Meter};
 use crate::time::Micros;
 use bucket::Bucket;
@@ -17,14 +19,14 @@ const MAX_USED: u64 = 4 * MAX_AMOUNT;
 
 /// What is stored under a key. Each meter gives the numbers its own meaning, and reads all
 /// zeros as nothing used.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub numbers: [u64; 3],
     pub slices: Vec<Slice>,
 }
 
 /// Amounts that came close together, under the time of the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slice {
     pub at: Micros,
     pub count: u64,

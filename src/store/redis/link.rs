@@ -3,8 +3,6 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::aio::MultiplexedConnection;
@@ -15,7 +13,6 @@ use tokio::time::sleep;
 use super::batch::{BadReply, Batch, Times};
 use super::script::Script;
 use super::{Job, Shared};
-use crate::secret::{Purpose, Secret};
 use crate::store::{Health, StoreError};
 use crate::time::Micros;
 
@@ -74,6 +71,7 @@ pub async fn connect(shared: &Shared) -> Option<MultiplexedConnection> {
         Ok(connection)
     };
     let attempt: Result<_, Fault> = attempt.await;
+    shared.known.lock().connection = attempt.as_ref().ok().cloned();
     report(shared, attempt.as_ref().map(|_| ()));
     attempt.ok()
 }
@@ -112,28 +110,17 @@ async fn keep_beating(shared: &Shared, mut connection: MultiplexedConnection) ->
 
 async fn heartbeat(shared: &Shared, connection: &mut MultiplexedConnection) -> Result<(), Fault> {
     let own = shared.known.lock().secret;
-    let offer = match shared.config.secret {
-        Some(given) => format!("given:{:032x}", given.digest(Purpose::Fingerprint).finish()),
-        None => format!("made:{}", URL_SAFE_NO_PAD.encode(own.to_bytes())),
-    };
+    let offer = own.offer(shared.config.secret.is_some());
     let asked = Instant::now();
     let (now, agreed, replicas): (Micros, String, u64) = HEARTBEAT
         .run(connection, |command| {
-            let keys =
-                ["secret", "replicas"].map(|name| format!("{}{{meta}}{name}", shared.key_prefix));
+            let keys = ["secret", "replicas"].map(|name| shared.meta_key(name));
             command.arg(keys.len()).arg(&keys).arg(&offer);
             command.arg(shared.config.replica).arg(REPLICA_LIFETIME_MS);
         })
         .await?;
 
-    let secret = match agreed.strip_prefix("made:") {
-        _ if agreed == offer => Some(own),
-        Some(text) if shared.config.secret.is_none() => {
-            let bytes = URL_SAFE_NO_PAD.decode(text).ok();
-            bytes.and_then(|bytes| bytes.try_into().ok()).map(Secret::from_bytes)
-        }
-        _ => None,
-    };
+    let secret = own.agree(shared.config.secret.is_some(), &agreed);
     let mut known = shared.known.lock();
     known.secret = secret.ok_or(Fault::WrongSecret)?;
     (known.replicas, known.time) = (replicas, (now, asked));

@@ -1,6 +1,7 @@
 //! Counters in Redis, shared by all replicas.
 
 mod batch;
+mod directory;
 mod link;
 mod script;
 
@@ -15,15 +16,13 @@ use redis::io::tcp::TcpSettings;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Group, Health, Outcome, Store, StoreError, View};
+use super::{FORMAT_VERSION, Group, Health, Outcome, Store, StoreError, View};
 use crate::secret::Secret;
 use crate::time::{Clock, Micros, micros};
 
 pub const DEFAULT_PREFIX: &str = "weir";
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Raised whenever a key's name or content changes meaning.
-const FORMAT_VERSION: u32 = 1;
 const QUEUE_LENGTH: usize = 65_536;
 
 /// How to reach Redis. Stores started from clones of one config count as one replica.
@@ -76,6 +75,7 @@ struct Shared {
 /// What Redis last said.
 struct Known {
     health: Health,
+    connection: Option<redis::aio::MultiplexedConnection>,
     secret: Secret,
     replicas: u64,
     /// Redis's time, and the moment at which it was asked for. Counting from the question makes
@@ -94,6 +94,7 @@ impl RedisStore {
     pub async fn start(config: RedisConfig) -> Self {
         let known = Known {
             health: Health::Down(String::new()),
+            connection: None,
             secret: config.secret.unwrap_or(config.offered_secret),
             replicas: 1,
             time: (config.clock.now(), Instant::now()),
@@ -104,6 +105,17 @@ impl RedisStore {
         let connection = link::connect(&shared).await;
         tokio::spawn(link::run(shared.clone(), connection, jobs));
         Self { shared, queue }
+    }
+
+    fn meta_connection(&self) -> Result<redis::aio::MultiplexedConnection, StoreError> {
+        let known = self.shared.known.lock();
+        known.connection.clone().filter(|_| known.health == Health::Up).ok_or(StoreError::Down)
+    }
+}
+
+impl Shared {
+    fn meta_key(&self, name: &str) -> String {
+        format!("{}{{meta}}{name}", self.key_prefix)
     }
 }
 

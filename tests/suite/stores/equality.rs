@@ -126,7 +126,10 @@ async fn assert_equal_to_memory(redis: Redis, seeds: std::ops::Range<u64>) {
             on_redis.clock.set(now);
             in_memory.clock.set(now);
             if world.random.u8(..30) == 0 {
-                world.shapes[7 * world.random.usize(..2)].0 = world.random.u64(1..world.scale);
+                // Only upwards: a slower drain would revive a record that one store has swept.
+                let (bucket, faster) =
+                    (7 * world.random.usize(..2), world.random.u64(1..world.scale));
+                world.shapes[bucket].0 = world.shapes[bucket].0.max(faster);
             }
 
             // Groups that are sent together leave in one batch, in order.

@@ -83,6 +83,13 @@ impl Client {
             .into_inner()
     }
 
+    /// `line` is a method and a path below the domain's.
+    pub async fn admin(&self, line: &str, body: Value) -> Answer {
+        let (method, path) = line.split_once(' ').unwrap();
+        let url = format!("{}/v1/domains/api/{path}", self.admin_url);
+        Answer::to(self.http.request(method.parse().unwrap(), url).json(&body)).await
+    }
+
     pub async fn metrics(&self) -> String {
         Answer::to(self.http.get(format!("{}/metrics", self.admin_url))).await.text
     }

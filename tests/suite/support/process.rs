@@ -161,15 +161,14 @@ impl Weir {
     }
 
     pub fn start_on(grpc: u16, config: impl FnOnce(&Path) -> PathBuf, arguments: &[&str]) -> Self {
-        let (http, admin) = (free_port(), free_port());
+        let given = arguments.iter().find(|argument| argument.starts_with("--admin="));
+        let given = given.map(|address| address.rsplit(':').next().unwrap().parse().unwrap());
+        let (http, admin) = (free_port(), given.unwrap_or_else(free_port));
         let process = Process::start(|folder| {
             let mut command = Self::command();
             command.arg("serve").arg("--config").arg(config(folder)).args(arguments);
-            command.args([
-                format!("--grpc={grpc}"),
-                format!("--http={http}"),
-                format!("--admin={admin}"),
-            ]);
+            command.args([format!("--grpc={grpc}"), format!("--http={http}")]);
+            command.args(given.is_none().then(|| format!("--admin={admin}")));
             command
         });
         Self { process: process.listening(admin), grpc, http, admin }

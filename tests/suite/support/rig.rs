@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use weir::limiter::Bounds;
-use weir::policy::Policy;
+use weir::policy::{KeyDigest, Policy};
 use weir::secret::Secret;
 use weir::server::{Addresses, Backend, Server, Settings};
 use weir::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisConfig};
@@ -15,6 +15,7 @@ use weir::time::{Clock, Micros};
 
 use super::client::{Answer, Client, attributes};
 use super::process::Redis;
+use super::within;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StoreKind {
@@ -88,6 +89,8 @@ pub fn settings(backend: Backend) -> Settings {
         addresses: Addresses { grpc: any, http: any, admin: any },
         workers: NonZeroUsize::MIN,
         bounds: Bounds::default(),
+        admin_token: None,
+        webhook: None,
     }
 }
 
@@ -171,6 +174,22 @@ impl Rig {
                 json!({ "domain": "api", "attributes": attributes(call) }),
             )
             .await
+    }
+
+    /// Changes a setting on one replica, and waits for the others to apply it by themselves.
+    pub async fn set(&self, line: &str, body: Value) {
+        let answer = self.next().admin(line, body).await;
+        assert_eq!(answer.status, 204, "{answer:?}");
+        // Showing a tenant would fetch the settings, so this looks for a later change in decisions.
+        let marker = self.turn.get().to_string();
+        let revoked = json!([{ "digest": KeyDigest::of(marker.as_bytes()), "tenant": "marker", "revoked": true }]);
+        self.next().admin("POST keys", revoked).await;
+        for (_, client) in &self.replicas {
+            within(2, "every replica has the change", async || {
+                client.check(&format!("api_key={marker}")).await.text.contains("revoked")
+            })
+            .await;
+        }
     }
 
     pub async fn metric(&self, query: &str) -> f64 {

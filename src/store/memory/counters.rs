@@ -1,19 +1,15 @@
 //! Counters in this process, with expiry and a bounded size.
 
-use std::sync::Arc;
-use std::time::Instant;
-
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
-use futures_util::future::{BoxFuture, ready};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::apply::{Cell, Worth, apply};
-use super::charge::{Group, Key, Outcome};
-use super::meter::Record;
-use super::{Health, Store, StoreError, View};
-use crate::secret::Secret;
-use crate::time::{Clock, Micros, SECOND};
+use crate::store::apply::{Cell, Worth, apply};
+use crate::store::meter::Record;
+use crate::store::{Group, Key, Meter, Outcome, StoreError};
+use crate::time::{MINUTE, Micros, SECOND};
 
 pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
@@ -23,41 +19,6 @@ const GRACE: Micros = 2 * SECOND;
 const SWEEP_STEPS: usize = 2;
 /// Records compared when one has to go.
 const EVICTION_SAMPLE: usize = 32;
-
-pub struct MemoryStore {
-    counters: Counters,
-    secret: Secret,
-    clock: Clock,
-}
-
-impl MemoryStore {
-    pub fn new(secret: Secret, clock: Clock, max_keys: usize) -> Self {
-        Self { counters: Counters::new(max_keys), secret, clock }
-    }
-
-    /// The records held, including expired ones that have not been swept yet.
-    pub fn keys(&self) -> usize {
-        self.counters.table.lock().entries.len()
-    }
-}
-
-impl Store for MemoryStore {
-    fn view(&self) -> View {
-        View { now: self.clock.now(), secret: self.secret, replicas: 1 }
-    }
-
-    fn health(&self) -> Health {
-        Health::Up
-    }
-
-    fn apply(
-        &self,
-        group: Arc<Group>,
-        _: Option<Instant>,
-    ) -> BoxFuture<'_, Result<Outcome, StoreError>> {
-        Box::pin(ready(self.counters.apply(&group, 1, || self.clock.now())))
-    }
-}
 
 /// A table of records that is told the time.
 pub struct Counters {
@@ -69,12 +30,17 @@ pub struct Counters {
 struct Table {
     entries: IndexMap<Key, Entry, RandomState>,
     hand: usize,
+    /// Lasting entries that changed since they were last asked for, once they ever were.
+    unsaved: Option<HashSet<Key>>,
 }
 
-struct Entry {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
     record: Record,
     keep_until: Micros,
     worth: Worth,
+    /// It is long enough to be worth keeping across a restart.
+    lasting: bool,
 }
 
 impl Counters {
@@ -116,12 +82,52 @@ impl Counters {
                 table.evict(&keys, now)?;
             }
         }
-        for (key, Cell { record, keep_until, worth }) in keys.into_iter().zip(cells) {
-            if let Some(keep_until) = keep_until {
-                table.entries.insert(key, Entry { record, keep_until, worth });
+        for ((key, meter), place) in group.keys().zip(places) {
+            let Cell { record, keep_until, worth } = std::mem::take(&mut cells[place]);
+            let (Some(keep_until), lasting) = (keep_until, is_lasting(meter)) else { continue };
+            table.entries.insert(key, Entry { record, keep_until, worth, lasting });
+            if let Some(unsaved) = table.unsaved.as_mut().filter(|_| lasting) {
+                unsaved.insert(key);
             }
         }
         Ok(outcome)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.table.lock().entries.len()
+    }
+
+    pub(super) fn restore(&self, key: Key, entry: Entry) {
+        self.table.lock().entries.insert(key, entry);
+    }
+
+    pub(super) fn lasting(&self, now: Micros) -> Vec<(Key, Entry)> {
+        let mut table = self.table.lock();
+        table.unsaved = Some(HashSet::default());
+        let lasting =
+            table.entries.iter().filter(|(_, entry)| entry.lasting && entry.keep_until > now);
+        lasting.map(|(key, entry)| (*key, entry.clone())).collect()
+    }
+
+    pub(super) fn unsaved(&self) -> Vec<(Key, Entry)> {
+        let mut table = self.table.lock();
+        let keys = table.unsaved.replace(HashSet::default()).into_iter().flatten();
+        keys.filter_map(|key| Some((key, table.entries.get(&key)?.clone()))).collect()
+    }
+}
+
+/// Calls in flight end with the process, but their tickets, which have no meter, do not.
+fn is_lasting(meter: Option<Meter>) -> bool {
+    match meter {
+        None | Some(Meter::Calendar { .. }) => true,
+        Some(Meter::Slots { .. }) => false,
+        Some(
+            Meter::Bucket { period: length, .. }
+            | Meter::Fixed { length }
+            | Meter::Weighted { length }
+            | Meter::Sliding { length }
+            | Meter::Mark { length },
+        ) => length >= MINUTE,
     }
 }
 

@@ -1,0 +1,100 @@
+//! What a counted call sets off apart from its answer: events, and its tenant's place in reports.
+
+use serde::Serialize;
+
+use super::decision::{Decision, Standing};
+use crate::policy::{Allowance, AttributeId, Kind, Limit};
+use crate::store::{Charge, Consumer, Group, Key, Mode};
+
+/// A tenant is noted by its first few calls of a period, and then ever more rarely.
+const SURE_NOTES: u64 = 4;
+
+#[derive(Debug)]
+pub enum Notice {
+    Consumer {
+        domain: String,
+        consumer: Consumer,
+    },
+    /// To be announced only if the store admits `first`, as it does once in each period.
+    Threshold {
+        event: Box<QuotaEvent>,
+        first: Group,
+    },
+}
+
+#[derive(Debug, Serialize)]
+pub struct QuotaEvent {
+    pub event: &'static str,
+    pub domain: String,
+    pub tenant: Option<String>,
+    pub limit: String,
+    pub threshold: u64,
+    pub used: u64,
+    pub quota: u64,
+}
+
+/// A quota's thresholds, each with the name of its event.
+pub(super) fn marks(
+    limit: &Limit,
+    allowance: Allowance,
+    size: u64,
+) -> impl Iterator<Item = (&'static str, u64)> {
+    let soft = limit
+        .soft
+        .iter()
+        .map(move |share| ("quota_warning", share.of(size)))
+        .filter(move |(_, mark)| *mark != size);
+    let cap = (allowance.overage() > 0).then(|| ("overage_exhausted", allowance.ceiling()));
+    let applies = matches!(allowance.kind, Kind::Quota { .. }) && !allowance.is_unlimited();
+    soft.chain([("quota_exhausted", size)]).chain(cap).filter(move |_| applies)
+}
+
+/// Remembers that a threshold was announced. A new quota has new thresholds.
+pub(super) fn told_key(counter: Key, mark: u64) -> Key {
+    counter.variant(mark.saturating_add(1))
+}
+
+/// For a decision or a settlement that the store has applied.
+pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
+    let Some(domain) = decision.domain else { return };
+    for standing in decision
+        .standings
+        .iter()
+        .filter(|each| each.amount > 0 && matches!(each.allowance.kind, Kind::Quota { .. }))
+    {
+        let Standing { limit, allowance, used, size, amount, .. } = *standing;
+        let tenant = decision.tenant.as_ref().filter(|_| limit.per.contains(&AttributeId::TENANT));
+        // The time's last digits serve as dice.
+        if let Some(tenant) =
+            tenant.filter(|_| decision.now.is_multiple_of(used / amount / SURE_NOTES + 1))
+        {
+            let until = decision.now + 3 * allowance.period().unwrap_or(0);
+            let consumer = Consumer {
+                tenant: tenant.clone(),
+                plan: decision.plan.map(|plan| plan.name.clone()),
+                until,
+            };
+            emit(Notice::Consumer { domain: domain.name.clone(), consumer });
+        }
+        for (event, threshold) in marks(limit, allowance, size)
+            .filter(|(_, mark)| (used.saturating_sub(amount) + 1..=used).contains(mark))
+        {
+            let tenant = tenant.map(|tenant| String::from_utf8_lossy(tenant).into_owned());
+            let event = QuotaEvent {
+                event,
+                domain: domain.name.clone(),
+                tenant,
+                limit: limit.name.clone(),
+                threshold,
+                used,
+                quota: size,
+            };
+            let told =
+                Charge::new(told_key(standing.key, threshold), standing.meter, Mode::Enforce, 1, 1);
+            emit(Notice::Threshold {
+                event: Box::new(event),
+                first: Group { charges: vec![told], claim: None },
+            });
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What a replica does in the background.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tonic_health::server::HealthReporter;
+
+use crate::api::http::Readiness;
+use crate::api::{Live, grpc};
+use crate::store::Health;
+use crate::telemetry::Announcer;
+
+const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
+const STEWARD_PERIOD: Duration = Duration::from_millis(250);
+
+/// Keeps readiness and gauges in step with the store. It never waits for the store.
+pub struct Upkeep {
+    pub limiters: Vec<Live>,
+    pub announce: watch::Sender<Readiness>,
+    pub health: HealthReporter,
+}
+
+impl Upkeep {
+    pub async fn run(self) {
+        loop {
+            tokio::time::sleep(UPKEEP_PERIOD).await;
+            self.run_once().await;
+        }
+    }
+
+    pub async fn run_once(&self) {
+        let Some(first) = self.limiters.first().map(|live| live.load_full()) else { return };
+        let mut healths = self.limiters.iter().map(|live| live.load().store().health());
+        let health = healths.find(|health| *health != Health::Up).unwrap_or(Health::Up);
+        let replica = first.replica();
+        replica.metrics.observe(&health, first.store().view().replicas, replica.held_calls());
+        replica.metrics.tidy();
+
+        // Without Redis the replica stays ready: it is then that `on_failure` has to answer.
+        let (ready, state) = match health {
+            Health::Up => (true, "ready".into()),
+            Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
+            Health::WrongSecret => (false, "the other replicas use another secret".into()),
+        };
+        if self.announce.send_replace(Readiness { ready, state }).ready != ready || !ready {
+            grpc::set_health(&self.health, ready).await;
+        }
+    }
+}
+
+/// Fetches settings from the store, and takes notices to it.
+pub struct Steward {
+    pub control: Live,
+    pub announcer: Announcer,
+}
+
+impl Steward {
+    pub async fn run(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(STEWARD_PERIOD).await;
+            self.run_once().await;
+        }
+    }
+
+    /// The store logs its own failures, and what failed is tried again in the next round.
+    pub async fn run_once(&self) {
+        let limiter = self.control.load_full();
+        let _ = limiter.follow_settings().await;
+        limiter.deliver_notices().await.iter().for_each(|event| self.announcer.announce(event));
+        let _ = limiter.store().save().await;
+    }
+
+    pub async fn finish(&self) {
+        self.run_once().await;
+        self.announcer.settle().await;
+    }
+}

@@ -1,0 +1,108 @@
+//! Settings and consumers in Redis.
+
+use std::sync::LazyLock;
+
+use async_trait::async_trait;
+use redis::{Cmd, FromRedisValue, RedisError};
+
+use super::RedisStore;
+use super::script::Script;
+use crate::store::{Change, Consumer, Cursor, Directory, PAGE, Page, StoreError};
+use crate::time::{SECOND, whole_seconds};
+
+static DIRECTORY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("directory.lua")));
+
+impl RedisStore {
+    async fn run<T: FromRedisValue>(
+        &self,
+        keys: &[&str],
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, StoreError> {
+        let keys: Vec<String> = keys.iter().map(|name| self.shared.meta_key(name)).collect();
+        let mut connection = self.meta_connection()?;
+        DIRECTORY
+            .run(&mut connection, |command| arguments(command.arg(keys.len()).arg(&keys)))
+            .await
+            .map_err(failed)
+    }
+}
+
+fn failed(error: RedisError) -> StoreError {
+    tracing::debug!(%error, "a command for settings or usage failed");
+    if error.is_timeout() { StoreError::Timeout } else { StoreError::Down }
+}
+
+#[async_trait]
+impl Directory for RedisStore {
+    async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
+        let pairs: Vec<_> =
+            changes.iter().map(|(name, value)| (name, value.as_deref().unwrap_or(""))).collect();
+        self.run(&["settings", "versions"], |command| _ = command.arg("write").arg(&pairs)).await
+    }
+
+    async fn follow(&self, cursor: Option<&Cursor>) -> Result<Page, StoreError> {
+        let after = cursor.map_or((0, ""), |cursor| (cursor.version, &cursor.name));
+        let (restarted, version, names, values): (bool, u64, Vec<String>, Vec<Option<String>>) =
+            self.run(&["settings", "versions"], |command| {
+                _ = command.arg("follow").arg(after).arg(PAGE)
+            })
+            .await?;
+        let cursor = names.last().map(|name| Cursor { version, name: name.clone() });
+        Ok(Page { restarted, changes: names.into_iter().zip(values).collect(), cursor })
+    }
+
+    async fn note_consumers(&self, domain: &str, consumers: &[Consumer]) -> Result<(), StoreError> {
+        let config = &self.shared.config;
+        let now = if config.impose_clock { config.clock.now() } else { 0 };
+        self.run(&[&format!("consumers:{domain}")], |command| {
+            command.arg("note").arg(now);
+            for Consumer { tenant, plan, until } in consumers {
+                command.arg(tenant).arg(whole_seconds(*until)).arg(plan.as_deref().unwrap_or(""));
+            }
+        })
+        .await
+    }
+
+    async fn consumers(
+        &self,
+        domain: &str,
+        tenant: Option<&[u8]>,
+    ) -> Result<Vec<Consumer>, StoreError> {
+        let (key, mut connection) =
+            (self.shared.meta_key(&format!("consumers:{domain}")), self.meta_connection()?);
+        let consumer = |(tenant, entry): (Vec<u8>, String)| {
+            let (until, plan) = entry.split_once(' ')?;
+            let until = until.parse::<u64>().ok()?.saturating_mul(SECOND);
+            Some(Consumer { tenant, plan: (!plan.is_empty()).then(|| plan.to_owned()), until })
+        };
+        if let Some(tenant) = tenant {
+            let entry: Option<String> = redis::cmd("HGET")
+                .arg(&key)
+                .arg(tenant)
+                .query_async(&mut connection)
+                .await
+                .map_err(failed)?;
+            return Ok(entry
+                .and_then(|entry| consumer((tenant.to_vec(), entry)))
+                .into_iter()
+                .collect());
+        }
+        let (mut consumers, mut position) = (Vec::new(), 0);
+        loop {
+            let mut scan = redis::cmd("HSCAN");
+            let page: (u64, Vec<_>) = scan
+                .arg(&key)
+                .arg(position)
+                .arg("COUNT")
+                .arg(PAGE)
+                .query_async(&mut connection)
+                .await
+                .map_err(failed)?;
+            consumers.extend(page.1.into_iter().filter_map(consumer));
+            position = page.0;
+            if position == 0 {
+                return Ok(consumers);
+            }
+        }
+    }
+}
