@@ -115,6 +115,24 @@ paths:
                 attributes: *attributes
       responses: { "200": { description: Stored. }, default: *problem }
 
+  /v1/status:
+    get:
+      operationId: showStatus
+      summary: How this replica is doing.
+      responses:
+        "200":
+          description: Its state.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  version: { type: string }
+                  replicas: { type: integer }
+                  store_fault: { type: [string, "null"] }
+                  store_may_evict: { type: boolean }
+                  reload_failure: { type: [string, "null"] }
+        default: *problem
   /v1/domains:
     get:
       operationId: listDomains
@@ -287,6 +305,7 @@ components:
         limits: *limits
         delay_ms: { type: integer, description: Wait this long before doing the work. }
         ticket: { type: string, description: Hand it to /v1/finish when the work ends. }
+        degraded: { type: boolean, description: "The store failed, so the route's on_failure decided." }
     Problem:
       type: object
       required: [title, status, detail]

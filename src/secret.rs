@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::Hasher;
 use std::io;
+use std::path::Path;
 
 use sha2::{Digest as _, Sha256};
 use siphasher::sip128::{Hasher128, SipHasher24};
@@ -59,6 +60,16 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
+    }
+}
+
+/// Reads a password or a token, whatever white space surrounds it.
+pub fn read_word(path: &Path) -> io::Result<String> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err(io::Error::other(format!("{} is empty", path.display()))),
+        word => Ok(word.to_owned()),
     }
 }
 

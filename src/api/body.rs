@@ -16,6 +16,8 @@ struct Body<'d> {
     delay_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ticket: Option<&'d str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    degraded: bool,
 }
 
 #[derive(Serialize)]
@@ -74,6 +76,7 @@ pub fn json(decision: &Decision) -> Vec<u8> {
         limits: limits(decision),
         delay_ms: Some(delay_ms(decision)).filter(|delay| *delay > 0),
         ticket: decision.ticket.as_deref(),
+        degraded: decision.degraded,
     };
     let mut json = Vec::with_capacity(512);
     // Strings and numbers always serialise.

@@ -7,8 +7,9 @@ use clap::{Args, Subcommand};
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
-use super::{Outcome, read_token};
+use super::Outcome;
 use crate::policy::{AttributeType, KeyDigest};
+use crate::secret::read_word;
 
 #[derive(Args)]
 pub struct Target {
@@ -274,7 +275,7 @@ impl Target {
         url.set_query(query);
         let mut request = reqwest::Client::builder().no_proxy().build()?.request(method, url);
         if let Some(path) = &self.admin_token_file {
-            request = request.bearer_auth(read_token(path)?);
+            request = request.bearer_auth(read_word(path)?);
         }
         if let Some(body) = body {
             request = request.json(&body);

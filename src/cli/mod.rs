@@ -3,10 +3,11 @@
 mod admin;
 mod check;
 mod serve;
+mod store;
 
 use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -66,15 +67,4 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .ok_or("expected KEY=VALUE")
-}
-
-fn read_token(path: &Path) -> Result<String, String> {
-    let text =
-        std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
-    if token.is_empty() {
-        Err(format!("{} is empty", path.display()))
-    } else {
-        Ok(token.to_owned())
-    }
 }

@@ -3,30 +3,26 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, thread};
 
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Outcome, address, read_token};
-use crate::limiter::{Bounds, DEFAULT_MAX_HELD};
-use crate::policy::{Policy, Span};
-use crate::secret::Secret;
-use crate::server::{Addresses, Backend, Server, Settings};
-use crate::store::{DEFAULT_MAX_KEYS, DEFAULT_PREFIX, MemoryStore, RedisConfig};
-use crate::telemetry::start_logging;
-use crate::time::Clock;
+use super::store::StoreOptions;
+use super::{Outcome, address};
+use crate::limiter::DEFAULT_MAX_HELD;
+use crate::policy::Span;
+use crate::secret::read_word;
+use crate::server::{
+    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings,
+};
+use crate::telemetry::{LogFormat, start_logging};
 
 #[derive(Args)]
 pub struct Options {
     /// A policy file, or a folder of them
     #[arg(long, env = "WEIR_CONFIG", value_name = "PATH")]
     config: PathBuf,
-    /// Count in this Redis, as in redis://127.0.0.1:6379, instead of in memory
-    #[arg(long, env = "WEIR_REDIS", value_name = "URL", hide_env_values = true)]
-    redis: Option<String>,
     /// Where gateways and apps call over gRPC
     #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = "127.0.0.1:8081", value_parser = address)]
     grpc: SocketAddr,
@@ -36,92 +32,107 @@ pub struct Options {
     /// Where metrics and the admin API are served
     #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:6070", value_parser = address)]
     admin: SocketAddr,
-    /// The longest that a call waits for Redis, unless its own deadline is nearer
-    #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "50ms")]
-    redis_timeout: Span,
-    /// What weir's keys in Redis start with
-    #[arg(long, env = "WEIR_REDIS_PREFIX", value_name = "TEXT", default_value = DEFAULT_PREFIX)]
-    redis_prefix: String,
-    /// The secret for digests and tickets, the same on every replica [default: made once, and kept in the store]
-    #[arg(long, env = "WEIR_SECRET_FILE", value_name = "PATH")]
-    secret_file: Option<PathBuf>,
     /// A file with the token that the admin API demands; beyond loopback it is off without one
     #[arg(long, env = "WEIR_ADMIN_TOKEN_FILE", value_name = "PATH")]
     admin_token_file: Option<PathBuf>,
-    /// Without Redis, keep quotas and overrides in this file
-    #[arg(long, env = "WEIR_STATE_FILE", value_name = "PATH", conflicts_with = "redis")]
-    state_file: Option<PathBuf>,
     /// Post events, such as a quota running out, to this URL
     #[arg(long, env = "WEIR_WEBHOOK", value_name = "URL", hide_env_values = true)]
     webhook: Option<reqwest::Url>,
     /// Threads that answer calls [default: one for each core]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N")]
     workers: Option<NonZeroUsize>,
-    /// The most counters kept in memory
-    #[arg(long, env = "WEIR_MAX_KEYS", value_name = "N", default_value_t = DEFAULT_MAX_KEYS)]
-    max_keys: usize,
     /// The most gateway calls that wait for their turn at once
     #[arg(long, env = "WEIR_MAX_HELD", value_name = "N", default_value_t = DEFAULT_MAX_HELD)]
     max_held: usize,
+    /// The most connections on each port
+    #[arg(long, env = "WEIR_MAX_CONNECTIONS", value_name = "N", default_value_t = DEFAULT_MAX_CONNECTIONS)]
+    max_connections: u32,
+    /// Ask clients to reconnect after this long, which spreads them over new replicas
+    #[arg(long, env = "WEIR_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "5min")]
+    max_connection_age: Span,
+    /// After SIGTERM, go on answering for this long while unready
+    #[arg(long, env = "WEIR_DRAIN_TIME", value_name = "TIME", default_value = "3s")]
+    drain_time: Span,
     /// error, warn, info or debug
     #[arg(long, env = "WEIR_LOG", value_name = "LEVEL", default_value = "info")]
     log: String,
+    /// The form of log lines
+    #[arg(long, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    store: StoreOptions,
+    #[command(flatten)]
+    tls: TlsOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS")]
+struct TlsOptions {
+    /// Serve TLS with this certificate chain; it is read again when it changes
+    #[arg(long, env = "WEIR_TLS_CERT", value_name = "PATH", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key
+    #[arg(long, env = "WEIR_TLS_KEY", value_name = "PATH", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Demand client certificates from this authority
+    #[arg(long, env = "WEIR_TLS_CLIENT_CA", value_name = "PATH", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Demand that they are for this name
+    #[arg(long, env = "WEIR_TLS_CLIENT_NAME", value_name = "NAME", requires = "tls_client_ca")]
+    tls_client_name: Option<String>,
+    /// The ports that use TLS
+    #[arg(
+        long,
+        env = "WEIR_TLS_PORTS",
+        value_name = "PORTS",
+        value_delimiter = ',',
+        default_value = "grpc,http,admin"
+    )]
+    tls_ports: Vec<Port>,
 }
 
 pub async fn run(options: Options) -> Outcome {
-    start_logging(&options.log)?;
+    start_logging(&options.log, options.log_format)?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let policy = Policy::load(&options.config)?;
-    let settings = Settings {
-        backend: backend(&options)?,
-        addresses: Addresses { grpc: options.grpc, http: options.http, admin: options.admin },
-        workers: options.workers.map_or_else(thread::available_parallelism, Ok)?,
-        admin_token: options.admin_token_file.as_deref().map(read_token).transpose()?,
-        webhook: options.webhook.clone(),
-        bounds: Bounds { max_keys: options.max_keys, max_held: options.max_held },
-    };
-    let server = Server::start(policy, settings).await?;
+    let hangup = signal(SignalKind::hangup())?;
+    let (files, policy) = PolicyFiles::open(options.config.clone())?;
+    let drain_time = Duration::from_micros(options.drain_time.0);
+    let server = Server::start(policy, settings(options)?).await?;
     let Addresses { grpc, http, admin } = server.addresses;
     tracing::info!(%grpc, %http, %admin, "listening");
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let is_orderly = tokio::select! {
+        () = files.follow(&server, hangup) => false,
+        _ = terminate.recv() => true,
+        _ = interrupt.recv() => false,
+    };
     tracing::info!("stopping");
+    if is_orderly {
+        server.announce_leaving();
+        let _ = tokio::time::timeout(drain_time, terminate.recv()).await;
+    }
     server.stop().await;
     Ok(())
 }
 
-fn backend(options: &Options) -> Result<Backend, String> {
-    let secret = options.secret_file.as_ref().map(|path| {
-        let secret = fs::read(path).and_then(|text| Secret::from_text(&text));
-        secret.map_err(|error| format!("--secret-file {}: {error}", path.display()))
-    });
-    let secret = secret.transpose()?;
-    let Some(url) = &options.redis else {
-        let store = match &options.state_file {
-            Some(path) => {
-                MemoryStore::with_state_file(path, secret, Clock::system(), options.max_keys)
-                    .map_err(|error| format!("--state-file {}: {error}", path.display()))?
-            }
-            None => {
-                tracing::info!(
-                    "quotas and overrides live in memory and end with this process; --redis or --state-file keeps them"
-                );
-                let secret =
-                    secret.map_or_else(Secret::random, Ok).map_err(|error| error.to_string())?;
-                MemoryStore::new(secret, Clock::system(), options.max_keys)
-            }
-        };
-        return Ok(Backend::Memory(Arc::new(store)));
-    };
-    // The URL may hold a password, so the error leaves it out.
-    let mut config = RedisConfig::new(url)
-        .map_err(|error| format!("--redis takes a URL such as redis://host:6379: {error}"))?;
-    config.secret = secret;
-    config.prefix = options.redis_prefix.clone();
-    config.timeout = Duration::from_micros(options.redis_timeout.0);
-    Ok(Backend::Redis(Box::new(config)))
+fn settings(options: Options) -> std::io::Result<Settings> {
+    let Options { grpc, http, admin, tls, .. } = options;
+    let defaults = Settings::new(options.store.backend()?, Addresses { grpc, http, admin });
+    Ok(Settings {
+        workers: options.workers.unwrap_or(defaults.workers),
+        max_held: options.max_held,
+        max_connections: options.max_connections,
+        max_connection_age: Duration::from_micros(options.max_connection_age.0),
+        tls: tls.tls_cert.zip(tls.tls_key).map(|(certificate, key)| TlsSettings {
+            certificate,
+            key,
+            client_authority: tls.tls_client_ca,
+            client_name: tls.tls_client_name,
+            ports: tls.tls_ports,
+        }),
+        admin_token: options.admin_token_file.as_deref().map(read_word).transpose()?,
+        webhook: options.webhook,
+        ..defaults
+    })
 }

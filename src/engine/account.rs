@@ -102,7 +102,7 @@ impl Holding<'_> {
         let mut charges = vec![look(Companion::Overage.of(self.key))];
         charges.extend(self.earned.map(|(source, _)| source));
         charges.push(look(self.key).linked(self.earned.map_or(Link::None, |(_, link)| link)));
-        Group { charges, claim: None }
+        Group::of(charges)
     }
 
     pub fn usage(&self, inspected: &Outcome) -> Usage {
@@ -140,7 +140,7 @@ impl Holding<'_> {
         let charges = counts
             .chain(block)
             .map(|(key, meter)| Charge::new(key, meter, Mode::Refund, MAX_AMOUNT, MAX_AMOUNT));
-        Group { charges: charges.collect(), claim: None }
+        Group::of(charges.collect())
     }
 }
 

@@ -19,10 +19,19 @@ pub struct Caller<'p, 'a> {
     pub plan: Option<&'p Plan>,
     pub priority: Priority,
     pub calendar: Calendar<'a>,
-    pub key_is_revoked: bool,
+    pub key: KeyStatus,
     tenant: Option<&'p Tenant>,
     overrides: &'a [(String, Expiring<Override>)],
     now: Micros,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyStatus {
+    /// Also if there is no key, or an unknown one.
+    Settled,
+    Revoked,
+    /// It may be among the keys that have not been loaded, and is its own tenant meanwhile.
+    Presumed,
 }
 
 /// Where a limit's figures come from, weakest first.
@@ -45,7 +54,7 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
         let mut attributes = Attributes::read(&domain.schema, request)?;
         look_past_proxies(domain, &mut attributes);
         // Before the route, so that a `{tenant}` in the path cannot stand in for the key's.
-        let key_is_revoked = !look_up_key(context, domain, &mut attributes)?;
+        let key = look_up_key(context, domain, &mut attributes)?;
         let route = find_route(domain, &mut attributes)?;
 
         let name = attributes.get(AttributeId::TENANT);
@@ -93,7 +102,7 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
             plan,
             priority,
             calendar,
-            key_is_revoked,
+            key,
             tenant,
             overrides,
             now,
@@ -188,27 +197,32 @@ fn look_past_proxies(domain: &Domain, attributes: &mut Attributes) {
     attributes.set(AttributeId::ADDRESS, client.into(), sources);
 }
 
-/// Replaces a known key by its tenant. Returns false if the key is revoked.
+/// Replaces a known key by its tenant.
 fn look_up_key<'a>(
     context: Context<'_, 'a>,
     domain: &'a Domain,
     attributes: &mut Attributes<'a>,
-) -> Result<bool, Invalid> {
+) -> Result<KeyStatus, Invalid> {
     let sent = attributes.get(AttributeId::API_KEY);
     let Some(sent) =
         sent.filter(|_| domain.schema.kind(AttributeId::API_KEY) == AttributeType::Key)
     else {
-        return Ok(true);
+        return Ok(KeyStatus::Settled);
     };
     let digest = KeyDigest::of(sent);
     let key = match context.overrides.api_key(&domain.name, &digest) {
-        Some(key) if !key.holds(context.now) => return Ok(false),
+        Some(key) if !key.holds(context.now) => return Ok(KeyStatus::Revoked),
         Some(key) => Some(&key.value),
         None => domain.api_key(&digest),
     };
     let Some(key) = key else {
+        if context.overrides.unloaded && attributes.get(AttributeId::TENANT).is_none() {
+            let sources = attributes.sources(&[AttributeId::API_KEY]);
+            attributes.set(AttributeId::TENANT, format!(" {digest}").into_bytes().into(), sources);
+            return Ok(KeyStatus::Presumed);
+        }
         attributes.key_is_unknown = true;
-        return Ok(true);
+        return Ok(KeyStatus::Settled);
     };
     let (tenant, sources) =
         (Cow::Borrowed(key.tenant.as_bytes()), attributes.sources(&[AttributeId::API_KEY]));
@@ -218,7 +232,7 @@ fn look_up_key<'a>(
     if let Some(plan) = &key.plan {
         attributes.set(AttributeId::PLAN, plan.as_bytes().into(), sources);
     }
-    Ok(!key.revoked)
+    Ok(if key.revoked { KeyStatus::Revoked } else { KeyStatus::Settled })
 }
 
 fn find_route<'p: 'a, 'a>(

@@ -6,7 +6,7 @@ use super::decision::{Cause, Refusal, Standing};
 use super::request::Patience;
 use crate::policy::{Allowance, AttributeId, Cycle, Kind, Limit, Priority, Share, WindowStyle};
 use crate::secret::Purpose;
-use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode};
+use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Stake};
 use crate::time::{Micros, SECOND};
 
 /// The records that accompany a limit's counter. These numbers are part of the stored format.
@@ -67,11 +67,34 @@ impl Counter {
     }
 }
 
+/// A tenant's counts share a shard, and so do any others that are per the same values.
 fn key(context: Context, caller: &Caller, limit: &Limit, shape: u64, also: &[AttributeId]) -> Key {
-    let start = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
-    let identities =
-        limit.per.iter().chain(also).map(|id| caller.attributes.identity(*id).unwrap_or_default());
-    Key::from_digest(identities.fold(start, |digest, identity| digest.text(&identity)).finish())
+    let mut digest = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
+    let (mut shard, by_tenant) =
+        (crc16::State::<crc16::ARC>::new(), limit.per.contains(&AttributeId::TENANT));
+    shard.update(caller.domain.name.as_bytes());
+    for (place, id) in limit.per.iter().chain(also).enumerate() {
+        let identity = caller.attributes.identity(*id).unwrap_or_default();
+        if place < limit.per.len() && (!by_tenant || *id == AttributeId::TENANT) {
+            shard.update(&identity);
+        }
+        digest = digest.text(&identity);
+    }
+    Key::from_digest(digest.finish()).on_shard(shard_of(shard))
+}
+
+/// Mixes the high bits in, since names that differ in one digit differ in few of the low ones.
+pub fn shard_of(checksum: crc16::State<crc16::ARC>) -> usize {
+    (u32::from(checksum.get()).wrapping_mul(0x9e37_79b1) >> 16) as usize
+}
+
+fn stake(group: &mut Group, first: usize, standing: &Standing) {
+    let stake = match standing.allowance.kind {
+        _ if standing.limit.capacity => Stake::Capacity,
+        Kind::Quota { .. } => Stake::Quota,
+        _ => Stake::Plain,
+    };
+    group.charges.iter_mut().skip(first).for_each(|charge| charge.stake = stake);
 }
 
 /// Adds the charges with which a limit decides a call, unless no store is needed to refuse it.
@@ -95,6 +118,7 @@ pub fn check<'p>(
     let amount = standing.amount;
     refuse_outright(standing, ceiling, allowance.ceiling_with_delay(longest_wait))?;
 
+    let first = group.charges.len();
     let mut charge = Charge::new(key, meter, Mode::Enforce, amount, ceiling);
     if allowance.is_unlimited() || (allowance.kind == Kind::Utilisation && share == Share::ALL) {
         charge.terms.mode = Mode::Record;
@@ -121,6 +145,7 @@ pub fn check<'p>(
         }
         group.charges.push(overage(standing, Mode::Record, amount));
     }
+    stake(group, first, standing);
     Ok(())
 }
 
@@ -146,6 +171,7 @@ pub fn amend(group: &mut Group, standing: &mut Standing, mode: Mode, amount: u64
     if standing.allowance.overage() > 0 {
         group.charges.push(overage(standing, mode, amount));
     }
+    stake(group, standing.charge, standing);
 }
 
 /// Refuses while the block lasts. If `trips`, it starts when the charge before it does not fit.

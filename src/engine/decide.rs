@@ -61,13 +61,13 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
 
 /// Fills in where the caller stands, whatever the verdict.
 pub fn read_standings(decision: &mut Decision<'_>, outcome: &Outcome) {
-    decision.now = outcome.now;
+    (decision.now, decision.degraded) = (outcome.now, outcome.fault.is_some());
     for standing in &mut decision.standings {
         let Some(reading) = outcome.readings.get(standing.charge) else { continue };
         if standing.limit.earn.is_some() {
             standing.size = standing.size.max(reading.ceiling);
         }
-        standing.used = reading.used;
+        (standing.used, standing.local) = (reading.used, reading.local);
         standing.remaining = standing.size.min(reading.ceiling).saturating_sub(reading.used);
         standing.reset = reading.reset;
     }
@@ -76,6 +76,7 @@ pub fn read_standings(decision: &mut Decision<'_>, outcome: &Outcome) {
 /// The decision for a route that fails closed.
 pub fn unavailable(decision: &mut Decision<'_>) {
     decision.standings.clear();
+    decision.degraded = true;
     decision.refusal = Some(Refusal {
         cause: Cause::StoreFailure,
         limit: None,

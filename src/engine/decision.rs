@@ -76,6 +76,8 @@ pub struct Standing<'p> {
     /// Until more room appears or, if the limit refused, enough.
     pub reset: Micros,
     pub refused: bool,
+    /// It was counted by this replica alone, because the store failed.
+    pub local: bool,
     /// The place of its charge in the group, and of its block.
     pub(super) charge: usize,
     pub(super) block: Option<usize>,
@@ -104,6 +106,7 @@ impl<'p> Standing<'p> {
             remaining: 0,
             reset: 0,
             refused: false,
+            local: false,
             charge: 0,
             block: None,
             open: false,

@@ -57,11 +57,9 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 /// For a decision or a settlement that the store has applied.
 pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
     let Some(domain) = decision.domain else { return };
-    for standing in decision
-        .standings
-        .iter()
-        .filter(|each| each.amount > 0 && matches!(each.allowance.kind, Kind::Quota { .. }))
-    {
+    for standing in decision.standings.iter().filter(|each| {
+        each.amount > 0 && !each.local && matches!(each.allowance.kind, Kind::Quota { .. })
+    }) {
         let Standing { limit, allowance, used, size, amount, .. } = *standing;
         let tenant = decision.tenant.as_ref().filter(|_| limit.per.contains(&AttributeId::TENANT));
         // The time's last digits serve as dice.
@@ -91,10 +89,7 @@ pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
             };
             let told =
                 Charge::new(told_key(standing.key, threshold), standing.meter, Mode::Enforce, 1, 1);
-            emit(Notice::Threshold {
-                event: Box::new(event),
-                first: Group { charges: vec![told], claim: None },
-            });
+            emit(Notice::Threshold { event: Box::new(event), first: Group::of(vec![told]) });
         }
     }
 }

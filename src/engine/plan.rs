@@ -1,11 +1,11 @@
 //! Finds the limits that apply to a call, and the amount for each.
 
 use super::Context;
-use super::caller::Caller;
+use super::caller::{Caller, KeyStatus};
 use super::charges::{self, Counter};
 use super::decision::{Cause, Coverage, Decision, Refusal, Standing};
 use super::request::{Intent, Invalid, Request};
-use crate::policy::{AttributeId, Kind, Limit, Unit};
+use crate::policy::{AttributeId, Kind, Limit, OnFailure, Unit};
 use crate::store::{Group, MAX_AMOUNT, MAX_CHARGES, Mode};
 
 /// Longer names are counted like any other, but left out of usage reports and events.
@@ -54,7 +54,7 @@ fn fill<'p>(
     let exempt = caller.is_exempt();
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
     plan.decision.coverage = if exempt { Coverage::Matched } else { Coverage::NoLimit };
-    if caller.key_is_revoked {
+    if caller.key == KeyStatus::Revoked {
         return Err(Refusal::for_good(
             Cause::Blocked,
             None,
@@ -63,7 +63,13 @@ fn fill<'p>(
     }
     let cost = caller.attributes.amount(AttributeId::COST)?;
 
-    for limit in domain.candidates(caller.route.index, |id| caller.attributes.tested(id)) {
+    plan.group.falls_back =
+        request.intent == Intent::Check && caller.route.on_failure == OnFailure::Allow;
+
+    let shared = domain.unloaded_keys.as_ref().filter(|_| caller.key == KeyStatus::Presumed);
+    for limit in
+        domain.candidates(caller.route.index, |id| caller.attributes.tested(id)).chain(shared)
+    {
         let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
         if spared || caller.mismatch(limit).is_some() {
             continue;
@@ -99,7 +105,11 @@ fn fill<'p>(
                 charges::amend(&mut plan.group, &mut standing, Mode::Refund, usage.amount)
             }
         }
-        if is_quota && limit.per.contains(&AttributeId::TENANT) && plan.decision.tenant.is_none() {
+        if is_quota
+            && limit.per.contains(&AttributeId::TENANT)
+            && plan.decision.tenant.is_none()
+            && shared.is_none()
+        {
             let tenant = caller.attributes.get(AttributeId::TENANT);
             plan.decision.tenant =
                 tenant.filter(|name| name.len() <= LONGEST_REPORTED_TENANT).map(Vec::from);

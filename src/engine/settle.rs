@@ -133,5 +133,5 @@ pub fn report(
         utilisation.0.into(),
         Share::ALL.0.into(),
     );
-    Ok(Group { charges: vec![charge], claim: None })
+    Ok(Group::of(vec![charge]))
 }

@@ -18,6 +18,8 @@ const VERSION: u64 = 1;
 pub struct Serial {
     /// Random for each process.
     pub issuer: u64,
+    /// Of its ledger. Each has its own numbers.
+    pub shard: u8,
     pub number: u64,
 }
 
@@ -56,9 +58,12 @@ impl Ticket {
     pub fn issue(
         decision: &Decision<'_>,
         weight: u64,
-        serial: impl FnOnce() -> Serial,
+        serial: impl FnOnce(usize) -> Serial,
     ) -> Option<Self> {
         let open = decision.standings.iter().filter(|standing| standing.open);
+        // Where only some shards failed, the finish goes to the store, and local estimates stay.
+        let local = open.clone().all(|standing| standing.local);
+        let open = open.filter(|standing| standing.local == local);
         let items: Vec<Item> = open
             .map(|each| Item {
                 limit: each.limit.name.clone(),
@@ -75,8 +80,8 @@ impl Ticket {
             .map(|item| item.hold().unwrap_or(domain.ticket_life + decision.delay))
             .max()?;
         Some(Self {
-            serial: serial(),
-            local_weight: decision.degraded.then_some(weight),
+            serial: serial(items.last()?.key.shard()),
+            local_weight: local.then_some(weight),
             domain: domain.name.clone(),
             issued: decision.now,
             life,
@@ -103,9 +108,12 @@ impl Ticket {
 
     /// A renewal must come before the first slot lapses, since somebody else may then have it.
     pub(super) fn claim(&self, secret: Secret, renew: bool) -> Claim {
-        let Serial { issuer, number } = self.serial;
+        let Serial { issuer, shard, number } = self.serial;
         let key = |purpose, number| {
-            Key::from_digest(secret.digest(purpose).number(issuer).number(number).finish())
+            Key::from_digest(
+                secret.digest(purpose).number(issuer).number(shard.into()).number(number).finish(),
+            )
+            .on_shard(shard.into())
         };
         Claim {
             ledger: key(Purpose::Ledger, number / TICKETS_PER_LEDGER),

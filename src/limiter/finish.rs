@@ -88,7 +88,7 @@ impl Limiter {
         let outcome = match ticket.local_weight {
             None => self.apply(Arc::new(group), deadline).await?,
             Some(weight) if ticket.serial.issuer == self.replica.id => {
-                self.apply_locally(&group, weight)?
+                self.store.correct_locally(&group, weight)?
             }
             Some(_) => return Err(StoreError::Down.into()),
         };
@@ -96,7 +96,6 @@ impl Limiter {
             return Err(Failure::Expired);
         }
         engine::read_standings(&mut decision, &outcome);
-        decision.degraded = ticket.local_weight.is_some();
         if outcome.verdict == Verdict::Admitted {
             self.post_notices(&decision);
         }

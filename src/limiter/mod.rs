@@ -10,13 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use finish::{Failure, Finished};
-pub use replica::{Bounds, DEFAULT_MAX_HELD, Replica};
+pub use replica::{DEFAULT_MAX_HELD, Replica};
 
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
-use crate::policy::{OnFailure, Policy};
-use crate::store::{Group, Meter, Outcome, Store, StoreError, View};
+use crate::policy::Policy;
+use crate::store::{Group, Outcome, Store, StoreError, View};
 use crate::telemetry::DecisionCounters;
-use crate::time::SECOND;
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -85,21 +84,15 @@ impl Limiter {
         let Plan { mut decision, group } = plan;
         if !group.charges.is_empty() {
             let group = Arc::new(group);
-            let mut outcome = self.apply(group.clone(), deadline).await;
-            decision.degraded = outcome.is_err();
-            if decision.degraded
-                && decision.route.is_some_and(|route| route.on_failure == OnFailure::Allow)
-            {
-                outcome =
-                    self.apply_locally(&with_brief_slots(&group, view.replicas), view.replicas);
-            }
-            match outcome {
+            match self.apply(group.clone(), deadline).await {
                 Ok(outcome) => engine::decide(&mut decision, &group, &outcome),
                 Err(_) => engine::unavailable(&mut decision),
             }
             if decision.is_allowed() {
                 self.post_notices(&decision);
-                let ticket = Ticket::issue(&decision, view.replicas, || self.replica.next_serial());
+                let ticket = Ticket::issue(&decision, view.replicas, |shard| {
+                    self.replica.next_serial(if view.sharded { shard } else { 0 })
+                });
                 decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
             }
         }
@@ -110,29 +103,14 @@ impl Limiter {
     async fn apply(&self, group: Arc<Group>, deadline: Deadline) -> Result<Outcome, StoreError> {
         let asked = Instant::now();
         let outcome = self.store.apply(group, deadline).await;
-        self.replica.metrics.store_answered(asked.elapsed(), outcome.as_ref().err().copied());
+        self.replica.metrics.store_answered(
+            asked.elapsed(),
+            outcome.as_ref().map_or_else(|error| Some(*error), |outcome| outcome.fault),
+        );
         outcome
     }
 
     fn post_notices(&self, decision: &Decision) {
-        if !decision.degraded {
-            engine::notices(decision, |notice| self.replica.post(notice));
-        }
+        engine::notices(decision, |notice| self.replica.post(notice));
     }
-
-    fn apply_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
-        self.replica.fallback.apply(group, weight.max(1), || self.store.view().now)
-    }
-}
-
-/// Without the store, a finish that reaches another replica cannot free a slot. So where there are
-/// others, slots lapse quickly instead of filling up with calls that ended long ago.
-fn with_brief_slots(group: &Group, replicas: u64) -> Group {
-    let mut group = group.clone();
-    for charge in group.charges.iter_mut().filter(|_| replicas > 1) {
-        if let Meter::Slots { hold } = &mut charge.terms.meter {
-            *hold = SECOND.min(*hold);
-        }
-    }
-    group
 }

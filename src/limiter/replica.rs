@@ -8,58 +8,54 @@ use tokio::sync::Semaphore;
 
 use crate::engine::{Notice, Serial};
 use crate::policy::Overrides;
-use crate::store::{Counters, Cursor, DEFAULT_MAX_KEYS};
+use crate::store::{Cursor, SHARDS};
 use crate::telemetry::Metrics;
 
 pub const DEFAULT_MAX_HELD: usize = 10_000;
 
 const MAX_NOTICES: usize = 200_000;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    /// The most counters in memory.
-    pub max_keys: usize,
-    /// The most gateway calls that wait for their turn at once.
-    pub max_held: usize,
-}
-
-impl Default for Bounds {
-    fn default() -> Self {
-        Self { max_keys: DEFAULT_MAX_KEYS, max_held: DEFAULT_MAX_HELD }
-    }
-}
-
 pub struct Replica {
     pub metrics: Metrics,
     pub(super) overrides: RwLock<Overrides>,
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
     notices: Mutex<Vec<Notice>>,
-    /// Enforces this replica's share of the limits while the store cannot.
-    pub(super) fallback: Counters,
+    reload_failure: Mutex<Option<String>>,
     pub(super) seats: Semaphore,
     pub(super) id: u64,
     max_held: usize,
-    tickets_issued: AtomicU64,
+    tickets_issued: [AtomicU64; SHARDS],
 }
 
 impl Replica {
-    pub fn new(bounds: Bounds) -> io::Result<Self> {
-        let max_held = bounds.max_held.min(Semaphore::MAX_PERMITS);
+    /// At most `max_held` gateway calls wait for their turn at once.
+    pub fn new(max_held: usize) -> io::Result<Self> {
+        let max_held = max_held.min(Semaphore::MAX_PERMITS);
         Ok(Self {
             metrics: Metrics::new()?,
-            overrides: RwLock::default(),
+            overrides: RwLock::new(Overrides::unloaded()),
             settings_cursor: Default::default(),
             notices: Mutex::default(),
-            fallback: Counters::new(bounds.max_keys),
+            reload_failure: Mutex::default(),
             seats: Semaphore::new(max_held),
             id: getrandom::u64().map_err(io::Error::other)?,
             max_held,
-            tickets_issued: AtomicU64::new(0),
+            tickets_issued: [const { AtomicU64::new(0) }; SHARDS],
         })
     }
 
     pub fn held_calls(&self) -> usize {
         self.max_held - self.seats.available_permits()
+    }
+
+    /// Why the running policy is not the latest, if it is not.
+    pub fn reload_failure(&self) -> Option<String> {
+        self.reload_failure.lock().clone()
+    }
+
+    pub fn note_reload(&self, applied: bool, failure: Option<String>) {
+        self.metrics.reloaded(applied, failure.is_some());
+        *self.reload_failure.lock() = failure;
     }
 
     pub(super) fn post(&self, notice: Notice) {
@@ -75,7 +71,8 @@ impl Replica {
         std::mem::take(&mut self.notices.lock())
     }
 
-    pub(super) fn next_serial(&self) -> Serial {
-        Serial { issuer: self.id, number: self.tickets_issued.fetch_add(1, Ordering::Relaxed) }
+    pub(super) fn next_serial(&self, shard: usize) -> Serial {
+        let number = self.tickets_issued[shard % SHARDS].fetch_add(1, Ordering::Relaxed);
+        Serial { issuer: self.id, shard: shard as u8, number }
     }
 }

@@ -35,6 +35,8 @@ pub struct Domain {
     pub reads_path: bool,
     /// Whether it has limits other than capacity.
     pub limits_callers: bool,
+    /// Applies to unknown keys until the keys that were set at run time have been loaded.
+    pub unloaded_keys: Option<Limit>,
     pub(super) other: Route,
     pub(super) routes: ByName<Route>,
     pub(super) tree: RouteTree,

@@ -25,7 +25,7 @@ pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
 pub use limit::{Earn, Limit, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
 pub use quantity::{Share, Span, parse_count};
-pub use read::PolicyError;
+pub use read::{PolicyError, Source, files};
 pub use route::{Route, RouteMatch};
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 
@@ -38,15 +38,16 @@ pub struct Policy {
 impl Policy {
     /// Reads a file, or every `.yaml` and `.yml` file in a folder.
     pub fn load(path: &Path) -> Result<Self, PolicyError> {
-        Self::compile(path, &read::sources(path)?)
+        Self::compile(path, &Source::read_all(path)?)
     }
 
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         let path = Path::new("policy");
-        Self::compile(path, &[read::Source::new(path, text)])
+        Self::compile(path, &[Source::new(path, text)])
     }
 
-    fn compile(path: &Path, sources: &[read::Source]) -> Result<Self, PolicyError> {
+    /// `path` is where the sources came from.
+    pub fn compile(path: &Path, sources: &[Source]) -> Result<Self, PolicyError> {
         let mut policy = Self::default();
         for source in sources {
             source.for_each_document(|document| {

@@ -65,7 +65,11 @@ impl From<Override> for Value {
 }
 
 #[derive(Debug, Default)]
-pub struct Overrides(HashMap<String, DomainOverrides>);
+pub struct Overrides {
+    domains: HashMap<String, DomainOverrides>,
+    /// The store has not been read yet, so a key that is missing here may be a customer's.
+    pub unloaded: bool,
+}
 
 #[derive(Debug, Default)]
 struct DomainOverrides {
@@ -75,11 +79,15 @@ struct DomainOverrides {
 }
 
 impl Overrides {
+    pub fn unloaded() -> Self {
+        Self { unloaded: true, ..Self::default() }
+    }
+
     /// Takes in a setting as the store has it. No value removes it.
     pub fn apply(&mut self, name: &str, value: Option<&str>) -> Result<(), serde_json::Error> {
         match (serde_json::from_str(name)?, value) {
             (Subject::Plan(domain, tenant), value) => {
-                let subscriptions = &mut self.0.entry(domain).or_default().subscriptions;
+                let subscriptions = &mut self.domains.entry(domain).or_default().subscriptions;
                 match value {
                     Some(value) => {
                         subscriptions.insert(tenant.into(), serde_json::from_str(value)?)
@@ -89,14 +97,19 @@ impl Overrides {
             }
             (Subject::Override(domain, tenant, limit), value) => {
                 let value = value.map(serde_json::from_str).transpose()?;
-                let limits =
-                    self.0.entry(domain).or_default().limits.entry(tenant.into()).or_default();
+                let limits = self
+                    .domains
+                    .entry(domain)
+                    .or_default()
+                    .limits
+                    .entry(tenant.into())
+                    .or_default();
                 limits.retain(|(name, _)| *name != limit);
                 limits.reserve_exact(1);
                 limits.extend(value.map(|value| (limit, value)));
             }
             (Subject::Key(domain, digest), value) => {
-                let keys = &mut self.0.entry(domain).or_default().keys;
+                let keys = &mut self.domains.entry(domain).or_default().keys;
                 match value {
                     Some(value) => keys.insert(digest, serde_json::from_str(value)?),
                     None => keys.remove(&digest),
@@ -112,20 +125,23 @@ impl Overrides {
         tenant: &[u8],
         now: Micros,
     ) -> Option<&Expiring<Subscription>> {
-        self.0.get(domain)?.subscriptions.get(tenant).filter(|given| given.holds(now))
+        self.domains.get(domain)?.subscriptions.get(tenant).filter(|given| given.holds(now))
     }
 
     /// By the limit's name, expired ones too.
     pub fn limits(&self, domain: &str, tenant: &[u8]) -> &[(String, Expiring<Override>)] {
-        self.0.get(domain).and_then(|domain| domain.limits.get(tenant)).map_or(&[], Vec::as_slice)
+        self.domains
+            .get(domain)
+            .and_then(|domain| domain.limits.get(tenant))
+            .map_or(&[], Vec::as_slice)
     }
 
     /// An expired key is not forgotten but refused.
     pub fn api_key(&self, domain: &str, digest: &KeyDigest) -> Option<&Expiring<ApiKey>> {
-        self.0.get(domain)?.keys.get(digest)
+        self.domains.get(domain)?.keys.get(digest)
     }
 
     pub fn api_keys(&self, domain: &str) -> impl Iterator<Item = (&KeyDigest, &Expiring<ApiKey>)> {
-        self.0.get(domain).into_iter().flat_map(|domain| &domain.keys)
+        self.domains.get(domain).into_iter().flat_map(|domain| &domain.keys)
     }
 }

@@ -2,6 +2,9 @@
 
 mod connection;
 mod listen;
+mod reload;
+mod stamp;
+mod tls;
 mod unvectored;
 mod upkeep;
 mod worker;
@@ -12,34 +15,64 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 
+pub use connection::Port;
 pub use listen::Addresses;
+pub use reload::PolicyFiles;
+pub use tls::TlsSettings;
 
 use crate::api::Live;
 use crate::api::admin::{self, Access};
 use crate::api::http::Readiness;
-use crate::limiter::{Bounds, Limiter, Replica};
+use crate::limiter::{DEFAULT_MAX_HELD, Limiter, Replica};
 use crate::policy::Policy;
 use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
 use crate::telemetry::Announcer;
-use connection::{Connections, Port};
+use connection::{Connections, Phase, Service};
+use listen::Listener;
+use tls::Tls;
 use upkeep::{Steward, Upkeep};
-use worker::{Accepted, Worker};
+use worker::Worker;
+
+pub const DEFAULT_MAX_CONNECTIONS: u32 = 10_000;
 
 /// Nobody's request waits for the admin port or for upkeep.
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The longest that calls in flight can hold up the end.
+const CLOSING_TIME: Duration = Duration::from_secs(15);
 
 pub struct Settings {
     pub backend: Backend,
     pub addresses: Addresses,
     pub workers: NonZeroUsize,
-    pub bounds: Bounds,
+    /// The most gateway calls that wait for their turn at once.
+    pub max_held: usize,
+    /// On each port.
+    pub max_connections: u32,
+    pub max_connection_age: Duration,
+    pub tls: Option<TlsSettings>,
     pub admin_token: Option<String>,
     pub webhook: Option<reqwest::Url>,
+}
+
+impl Settings {
+    pub fn new(backend: Backend, addresses: Addresses) -> Self {
+        Self {
+            backend,
+            addresses,
+            workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            max_held: DEFAULT_MAX_HELD,
+            max_connections: DEFAULT_MAX_CONNECTIONS,
+            max_connection_age: Duration::from_secs(300),
+            tls: None,
+            admin_token: None,
+            webhook: None,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -49,7 +82,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Redis gets a connection that the calling runtime drives.
+    /// Redis gets connections that the calling runtime drives.
     pub async fn open(&self) -> Arc<dyn Store> {
         match self {
             Self::Memory(store) => store.clone(),
@@ -72,88 +105,125 @@ struct Common {
     replica: Arc<Replica>,
     health: HealthReporter,
     readiness: watch::Receiver<Readiness>,
+    connections: Connections,
 }
 
 pub struct Server {
     pub addresses: Addresses,
-    /// Serves the admin port, so that its work never queues in front of decisions.
-    control: Live,
+    /// Its limiter serves the admin port too, so that such work never queues in front of decisions.
     steward: Arc<Steward>,
     workers: Vec<Worker>,
+    phase: watch::Sender<Phase>,
+    /// All are free when no gRPC or HTTP connection is open.
+    places: [(Arc<Semaphore>, u32); 2],
+    listeners: JoinSet<()>,
     tasks: JoinSet<()>,
 }
 
 impl Server {
     /// Returns once the ports answer, whether or not the store does.
     pub async fn start(policy: Policy, settings: Settings) -> io::Result<Self> {
-        let Settings { backend, mut addresses, bounds, .. } = settings;
-        let grpc = listen::bind("grpc", &mut addresses.grpc).await?;
-        let http = listen::bind("http", &mut addresses.http).await?;
-        let admin = listen::bind("admin", &mut addresses.admin).await?;
+        let Settings { backend, mut addresses, max_connections, .. } = settings;
+        let grpc = Listener::bind(Port::Grpc, &mut addresses.grpc, max_connections).await?;
+        let http = Listener::bind(Port::Http, &mut addresses.http, max_connections).await?;
+        let admin = Listener::bind(Port::Admin, &mut addresses.admin, max_connections).await?;
+        let tls = settings.tls.map(Tls::new).transpose()?.map(Arc::new);
 
-        let (policy, replica) = (Arc::new(policy), Arc::new(Replica::new(bounds)?));
+        let (policy, replica) = (Arc::new(policy), Arc::new(Replica::new(settings.max_held)?));
         let (announce, readiness) =
             watch::channel(Readiness { ready: false, state: "starting".into() });
-        let common = Common { backend, replica, health: HealthReporter::new(), readiness };
+        let phase = watch::Sender::new(Phase::Serving);
+        let connections = Connections {
+            phase: phase.subscribe(),
+            max_age: settings.max_connection_age,
+            tls: tls.clone(),
+        };
+        let common = Common {
+            backend,
+            replica: replica.clone(),
+            health: HealthReporter::new(),
+            readiness,
+            connections,
+        };
         let workers = (0..settings.workers.get())
             .map(|number| Worker::start(number, policy.clone(), common.clone()));
         let for_control = common.backend.clone().for_control();
-        let (workers, store) =
-            tokio::join!(futures_util::future::try_join_all(workers), for_control.open());
-        let workers = workers?;
-        let control =
-            Arc::new(ArcSwap::from_pointee(Limiter::new(policy, store, common.replica.clone())));
+        let (workers, store) = tokio::join!(try_join_all(workers), for_control.open());
+        let (workers, control) = (
+            workers?,
+            Arc::new(ArcSwap::from_pointee(Limiter::new(policy, store, replica.clone()))),
+        );
+
         let steward = Arc::new(Steward {
             control: control.clone(),
-            announcer: Announcer::new(common.replica, settings.webhook)?,
+            announcer: Announcer::new(replica.clone(), settings.webhook)?,
         });
-        steward.run_once().await;
-
         let limiters = workers.iter().map(|worker| worker.live.clone()).collect();
-        let upkeep = Upkeep { limiters, announce, health: common.health };
+        let upkeep = Upkeep { limiters, announce, health: common.health, phase: phase.subscribe() };
+        steward.run_once().await;
         upkeep.run_once().await;
-        let inboxes: Vec<_> = workers.iter().map(|worker| worker.inbox.clone()).collect();
-        let mut tasks = JoinSet::new();
+        let (mut listeners, mut tasks) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(upkeep.run());
         tasks.spawn(steward.clone().run());
-        tasks.spawn(deal(grpc, Port::Grpc, inboxes.clone()));
-        tasks.spawn(deal(http, Port::Http, inboxes));
+        tls.map(|tls| tasks.spawn(tls.keep_current()));
+
         let open = if addresses.admin.ip().is_loopback() { Access::Local } else { Access::Nobody };
-        let access = settings.admin_token.map_or(open, Access::Token);
-        tasks.spawn(serve_admin(admin, admin::router(control.clone(), access)));
-        Ok(Self { addresses, control, steward, workers, tasks })
+        let router = admin::router(control, settings.admin_token.map_or(open, Access::Token));
+        tasks.spawn(admin.run(replica.clone(), move |accepted| {
+            common.connections.serve(accepted, Service::Http(router.clone()))
+        }));
+        let places = [&grpc, &http].map(|listener| (listener.places.clone(), max_connections));
+        for listener in [grpc, http] {
+            let mut inboxes = workers
+                .iter()
+                .map(|worker| worker.inbox.clone())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .cycle();
+            // Workers take connections in turn, and end only when the server does.
+            listeners.spawn(listener.run(replica.clone(), move |accepted| {
+                _ = inboxes.next().map(|inbox| inbox.send(accepted))
+            }));
+        }
+        Ok(Self { addresses, steward, workers, phase, places, listeners, tasks })
+    }
+
+    pub fn control(&self) -> &Live {
+        &self.steward.control
     }
 
     /// Calls in flight end under the old policy. Counts are kept.
     pub fn set_policy(&self, policy: Policy) {
         let policy = Arc::new(policy);
-        for live in self.workers.iter().map(|worker| &worker.live).chain([&self.control]) {
+        for live in self.workers.iter().map(|worker| &worker.live).chain([self.control()]) {
             live.store(Arc::new(live.load().with_policy(policy.clone())));
         }
+        tracing::info!("a new policy applies");
+        self.control().load().replica().note_reload(true, None);
     }
 
-    /// Closes the ports and waits for the calls in flight.
-    pub async fn stop(mut self) {
-        self.tasks.shutdown().await;
-        let endings: Vec<_> = self.workers.into_iter().map(|worker| worker.ended).collect();
-        futures_util::future::join_all(endings).await;
-        self.steward.finish().await;
-    }
-}
-
-/// Hands connections to the workers in turn.
-async fn deal(listener: TcpListener, port: Port, inboxes: Vec<mpsc::UnboundedSender<Accepted>>) {
-    for inbox in inboxes.iter().cycle() {
-        if let Ok(socket) = listen::accept(&listener).await.into_std() {
-            // A worker ends only when the server stops.
-            let _ = inbox.send((port, socket));
+    /// Says why the running policy is not the latest, or that it is again.
+    pub fn keep_policy(&self, failure: Option<String>) {
+        if let Some(cause) = &failure {
+            tracing::error!(cause, "the policy cannot be reloaded; the old one still applies");
         }
+        self.control().load().replica().note_reload(false, failure);
     }
-}
 
-async fn serve_admin(listener: TcpListener, router: axum::Router) {
-    let connections = Connections::default();
-    loop {
-        connections.serve_http(listen::accept(&listener).await, router.clone());
+    /// Turns unready, and goes on answering.
+    pub fn announce_leaving(&self) {
+        self.phase.send_replace(Phase::Leaving);
+    }
+
+    /// Closes the ports, tells clients to go elsewhere, and waits for the calls in flight.
+    pub async fn stop(mut self) {
+        self.listeners.shutdown().await;
+        self.phase.send_replace(Phase::Closing);
+        let closed = join_all(self.places.iter().map(|(places, all)| places.acquire_many(*all)));
+        if tokio::time::timeout(CLOSING_TIME, closed).await.is_err() {
+            tracing::warn!("connections were still open after {CLOSING_TIME:?}, and are cut");
+        }
+        self.steward.finish().await;
+        self.tasks.shutdown().await;
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tonic_health::server::HealthReporter;
 
+use super::connection::Phase;
 use crate::api::http::Readiness;
 use crate::api::{Live, grpc};
 use crate::store::Health;
@@ -19,12 +20,13 @@ pub struct Upkeep {
     pub limiters: Vec<Live>,
     pub announce: watch::Sender<Readiness>,
     pub health: HealthReporter,
+    pub phase: watch::Receiver<Phase>,
 }
 
 impl Upkeep {
-    pub async fn run(self) {
+    pub async fn run(mut self) {
         loop {
-            tokio::time::sleep(UPKEEP_PERIOD).await;
+            let _ = tokio::time::timeout(UPKEEP_PERIOD, self.phase.changed()).await;
             self.run_once().await;
         }
     }
@@ -34,15 +36,18 @@ impl Upkeep {
         let mut healths = self.limiters.iter().map(|live| live.load().store().health());
         let health = healths.find(|health| *health != Health::Up).unwrap_or(Health::Up);
         let replica = first.replica();
-        replica.metrics.observe(&health, first.store().view().replicas, replica.held_calls());
+        replica.metrics.observe(&health, first.store(), replica.held_calls());
         replica.metrics.tidy();
 
         // Without Redis the replica stays ready: it is then that `on_failure` has to answer.
         let (ready, state) = match health {
+            _ if *self.phase.borrow() > Phase::Serving => (false, "stopping".to_owned()),
             Health::Up => (true, "ready".into()),
             Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
             Health::WrongSecret => (false, "the other replicas use another secret".into()),
         };
+        let stale = replica.reload_failure().map(|cause| format!("\non an old policy: {cause}"));
+        let state: String = state + stale.as_deref().unwrap_or_default();
         if self.announce.send_replace(Readiness { ready, state }).ready != ready || !ready {
             grpc::set_health(&self.health, ready).await;
         }

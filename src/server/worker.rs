@@ -8,58 +8,43 @@ use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Common;
-use super::connection::{Connections, Port};
+use super::connection::{Accepted, Port, Service};
 use crate::api::grpc::GrpcPort;
 use crate::api::{Live, http};
 use crate::limiter::Limiter;
 use crate::policy::Policy;
 
-pub type Accepted = (Port, std::net::TcpStream);
-
 pub struct Worker {
     pub live: Live,
-    /// The worker drains and ends when the last of these is dropped.
+    /// The worker ends when the last of these is dropped.
     pub inbox: mpsc::UnboundedSender<Accepted>,
-    pub ended: oneshot::Receiver<()>,
 }
 
 impl Worker {
     pub async fn start(number: usize, policy: Arc<Policy>, common: Common) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (inbox, accepted) = mpsc::unbounded_channel();
-        let ((started, starting), (end, ended)) = (oneshot::channel(), oneshot::channel::<()>());
-        thread::Builder::new().name(format!("weir-worker-{number}")).spawn(move || {
-            runtime.block_on(async {
-                let limiter =
-                    Limiter::new(policy, common.backend.open().await, common.replica.clone());
-                let live = Arc::new(ArcSwap::from_pointee(limiter));
-                match GrpcPort::new(live.clone(), common.health.clone()) {
-                    Ok(grpc) => {
-                        let _ = started.send(Ok(live.clone()));
-                        serve(grpc, http::router(live, common.readiness.clone()), accepted).await;
-                    }
-                    Err(error) => drop(started.send(Err(error))),
-                }
-            });
-            runtime.shutdown_background();
-            drop(end);
-        })?;
-        Ok(Self { live: starting.await.map_err(io::Error::other)??, inbox, ended })
+        let ((inbox, mut accepted), (started, starting)) =
+            (mpsc::unbounded_channel::<Accepted>(), oneshot::channel());
+        let work = async move {
+            let limiter = Limiter::new(policy, common.backend.open().await, common.replica);
+            let live = Arc::new(ArcSwap::from_pointee(limiter));
+            let (grpc, http) = match GrpcPort::new(live.clone(), common.health) {
+                Ok(grpc) => (Arc::new(grpc), http::router(live.clone(), common.readiness)),
+                Err(error) => return drop(started.send(Err(error))),
+            };
+            let _ = started.send(Ok(live));
+            while let Some(accepted) = accepted.recv().await {
+                let service = if accepted.port == Port::Grpc {
+                    Service::Grpc(grpc.clone())
+                } else {
+                    Service::Http(http.clone())
+                };
+                common.connections.serve(accepted, service);
+            }
+        };
+        thread::Builder::new()
+            .name(format!("weir-worker-{number}"))
+            .spawn(move || runtime.block_on(work))?;
+        Ok(Self { live: starting.await.map_err(io::Error::other)??, inbox })
     }
-}
-
-async fn serve(
-    grpc: GrpcPort,
-    http: axum::Router,
-    mut accepted: mpsc::UnboundedReceiver<Accepted>,
-) {
-    let (connections, grpc) = (Connections::default(), Arc::new(grpc));
-    while let Some((port, socket)) = accepted.recv().await {
-        let Ok(socket) = tokio::net::TcpStream::from_std(socket) else { continue };
-        match port {
-            Port::Grpc => connections.serve_grpc(socket, grpc.clone()),
-            Port::Http => connections.serve_http(socket, http.clone()),
-        }
-    }
-    connections.drain().await;
 }

@@ -2,9 +2,9 @@
 //! readings for Redis, whose script does the same to the same records.
 
 use super::charge::{
-    Charge, Claim, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, Reading, TICKETS_PER_LEDGER,
-    Terms, Verdict,
+    Charge, Claim, Link, MAX_AMOUNT, Meter, Mode, Stake, TICKETS_PER_LEDGER, Terms,
 };
+use super::group::{Group, Outcome, Reading, Since, Verdict};
 use super::meter::{Count, Record};
 use crate::time::Micros;
 
@@ -12,15 +12,14 @@ use crate::time::Micros;
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub record: Record,
-    /// Set once the record has changed, to the time until which it must be kept.
-    pub keep_until: Option<Micros>,
-    pub worth: Worth,
+    pub changed: bool,
+    pub keep_until: Micros,
+    /// None unless a charge with a ceiling has looked at it.
+    pub worth: Option<Worth>,
 }
 
 /// What it would cost to forget a record, least first.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize)]
 pub enum Worth {
     Expired,
     /// The share of the ceiling that is used.
@@ -28,35 +27,18 @@ pub enum Worth {
     /// As `Partial`, but somebody pays for it.
     Quota(f32),
     /// Forgetting would free a spent caller or reopen a ticket, so it is never done.
-    #[default]
     Binding,
 }
 
 impl Worth {
-    fn of(meter: Meter, reading: &Reading) -> Self {
+    fn of(stake: Stake, reading: &Reading) -> Self {
         let share = reading.used as f32 / reading.ceiling as f32;
-        match meter {
+        match stake {
             _ if reading.used >= reading.ceiling => Self::Binding,
-            Meter::Calendar { .. } => Self::Quota(share),
+            Stake::Quota => Self::Quota(share),
             _ => Self::Partial(share),
         }
     }
-}
-
-impl Group {
-    /// The keys of the charges and then those of the claim, with the meter that each serves.
-    pub(super) fn keys(&self) -> impl Iterator<Item = (Key, Option<Meter>)> {
-        let charged = self.charges.iter().map(|charge| (charge.key, Some(charge.terms.meter)));
-        let claimed = self.claim.iter().flat_map(|claim| [claim.ledger, claim.lease]);
-        charged.chain(claimed.map(|key| (key, None)))
-    }
-}
-
-/// When a ticket charged its meters, and when it last took its slots.
-#[derive(Clone, Copy)]
-struct Since {
-    issued: Micros,
-    taken: Micros,
 }
 
 /// `places` has the cell for each of [`Group::keys`]. What is counted is multiplied by `weight`,
@@ -79,16 +61,18 @@ pub fn apply(
         readings.push(Reading { fits, used, ceiling, ..Reading::default() });
     }
 
-    let (verdict, since) = match &group.claim {
-        Some(ticket) => claim(ticket, now, cells, places[count], places[count + 1]),
-        None if refused => (Verdict::Refused, Since { issued: now, taken: now }),
-        None => (Verdict::Admitted, Since { issued: now, taken: now }),
+    let (verdict, since) = match (&group.claim, group.since) {
+        (Some(ticket), _) => claim(ticket, now, cells, places[count], places[count + 1]),
+        (None, Some(since)) => (Verdict::Admitted, since),
+        (None, None) => {
+            (if refused { Verdict::Refused } else { Verdict::Admitted }, Since::at(now))
+        }
     };
     let admitted = verdict == Verdict::Admitted;
     let inert = !admitted && group.claim.is_some();
 
     let (mut before, mut level_before) = (Reading::default(), 0_u64);
-    for (index, (Charge { terms, .. }, reading)) in
+    for (index, (Charge { terms, stake, .. }, reading)) in
         group.charges.iter().zip(&mut readings).enumerate()
     {
         let (mut amount, ceiling) = linked(terms, &before);
@@ -115,8 +99,9 @@ pub fn apply(
             if due {
                 let weight = if terms.mode == Mode::Follow { 1 } else { weight };
                 change(count, terms, amount.saturating_mul(weight), since);
-                cell.keep_until = Some(count.expiry());
+                cell.changed = true;
             }
+            cell.keep_until = count.expiry();
             reading.used = count.used();
             let is_amendment = matches!(terms.mode, Mode::TakeBack | Mode::TopUp);
             level_before = if is_amendment { count.used_at(since.issued) } else { reading.used };
@@ -127,14 +112,15 @@ pub fn apply(
                 ceiling.saturating_sub(amount.max(1))
             });
             if let Meter::Bucket { .. } = terms.meter {
-                reading.backlog = count.time_until(0);
+                reading.backlog = cell.keep_until - now;
             }
         });
+        // A correction does not know the ceiling.
         if ceiling > 0 {
-            cell.worth = Worth::of(terms.meter, reading);
+            cell.worth = Some(Worth::of(*stake, reading));
         }
     }
-    Outcome { verdict, now, readings }
+    Outcome { verdict, now, readings, since: group.claim.map(|_| since), fault: None }
 }
 
 /// The amount and the ceiling, given how the charge before stood ahead of the group.
@@ -195,6 +181,6 @@ fn claim(
         numbers[word] |= bit;
     }
     numbers[0] = numbers[0].max(latest + ticket.life);
-    cell.keep_until = Some(numbers[0]);
+    (cell.changed, cell.keep_until) = (true, numbers[0]);
     (Verdict::Admitted, since)
 }

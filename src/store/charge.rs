@@ -1,4 +1,4 @@
-//! What a store is asked to do, and what it answers. Nothing here knows about policies.
+//! What a store is asked to do to one record. Nothing here knows about policies.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,11 @@ pub const MAX_AMOUNT: u64 = 999_999_999_999_999;
 /// The most charges in a group. Lua can unpack only so many values at once.
 pub const MAX_CHARGES: usize = 512;
 
-/// The name of a record: 96 bits of a keyed digest, so it shows nothing of the caller.
+/// Keys fall into this many sets, each of which a cluster keeps on one node. Every set in a batch
+/// costs a script call, so there are no more than it takes to fill a large cluster evenly.
+pub const SHARDS: usize = 64;
+
+/// The name of a record: its shard and 90 bits of a keyed digest, which show nothing of the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(pub [u8; 12]);
 
@@ -19,6 +23,15 @@ impl Key {
     pub fn from_digest(digest: u128) -> Self {
         let [bytes @ .., _, _, _, _] = digest.to_le_bytes();
         Self(bytes)
+    }
+
+    pub fn shard(self) -> usize {
+        usize::from(self.0[0]) % SHARDS
+    }
+
+    pub fn on_shard(mut self, shard: usize) -> Self {
+        self.0[0] = (usize::from(self.0[0]) / SHARDS * SHARDS + shard % SHARDS) as u8;
+        self
     }
 
     /// The key of a record that accompanies this one, such as its block.
@@ -111,12 +124,27 @@ pub struct Terms {
 pub struct Charge {
     pub key: Key,
     pub terms: Terms,
+    pub stake: Stake,
+}
+
+/// What a charge protects, in the order in which a cluster applies them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stake {
+    Plain,
+    /// The service itself.
+    Capacity,
+    /// Something paid for: it is the last to be forgotten, and is made up for after an outage.
+    Quota,
 }
 
 impl Charge {
     pub fn new(key: Key, meter: Meter, mode: Mode, amount: u64, ceiling: u64) -> Self {
         let (amount, ceiling) = (amount.min(MAX_AMOUNT), ceiling.min(MAX_AMOUNT));
-        Self { key, terms: Terms { meter, amount, ceiling, mode, link: Link::None } }
+        Self {
+            key,
+            terms: Terms { meter, amount, ceiling, mode, link: Link::None },
+            stake: Stake::Plain,
+        }
     }
 
     pub fn linked(mut self, link: Link) -> Self {
@@ -143,46 +171,4 @@ pub struct Claim {
     pub life: Micros,
     /// Renew the ticket instead of finishing it, if no more than this has passed.
     pub renew_within: Option<Micros>,
-}
-
-/// Charges that are applied together. No key is changed twice.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group {
-    pub charges: Vec<Charge>,
-    /// With a claim, only the claim can refuse.
-    pub claim: Option<Claim>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Admitted,
-    Refused,
-    /// The claim's ticket was finished before.
-    Repeated,
-    /// The claim's ticket is too old.
-    Expired,
-}
-
-/// A meter just after its group.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    pub fits: bool,
-    pub used: u64,
-    /// The ceiling that held, once the link was applied.
-    pub ceiling: u64,
-    /// Until an amount that did not fit does. Otherwise, until more room appears.
-    pub reset: Micros,
-    /// Until a bucket is empty.
-    pub backlog: Micros,
-    /// What a window counted in the period before this one.
-    pub previous: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    pub verdict: Verdict,
-    /// The store's time.
-    pub now: Micros,
-    /// One for each charge, in order.
-    pub readings: Vec<Reading>,
 }

@@ -54,8 +54,6 @@ pub trait Directory: Send + Sync {
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError>;
 
-    /// Makes what was counted so far outlast the process, where the store does not by itself.
-    async fn save(&self) -> Result<(), StoreError> {
-        Ok(())
-    }
+    /// Makes what this process alone has counted outlast it, as far as the store can.
+    async fn save(&self) -> Result<(), StoreError>;
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod charge;
 mod directory;
+mod group;
 mod memory;
 mod meter;
 mod redis;
@@ -12,15 +13,16 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-pub use self::redis::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, RedisConfig, RedisStore};
+pub use self::redis::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, Login, RedisConfig, RedisStore, TlsFiles};
 use crate::secret::Secret;
 use crate::time::Micros;
 pub use charge::{
-    Charge, Claim, Group, Key, Link, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, Outcome, Reading,
-    TICKETS_PER_LEDGER, Terms, Verdict,
+    Charge, Claim, Key, Link, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, SHARDS, Stake,
+    TICKETS_PER_LEDGER, Terms,
 };
 pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};
-pub use memory::{Counters, DEFAULT_MAX_KEYS, MemoryStore};
+pub use group::{Group, Outcome, Reading, Since, Verdict};
+pub use memory::{DEFAULT_MAX_KEYS, MemoryStore};
 
 /// Raised whenever the name or the content of anything stored changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -30,6 +32,16 @@ pub trait Store: Directory {
     fn view(&self) -> View;
 
     fn health(&self) -> Health;
+
+    /// Whether the store is set to drop counts when it is full.
+    fn may_evict(&self) -> bool {
+        false
+    }
+
+    /// Finishes a call that this replica admitted by its share of the limits, as one of `weight`.
+    fn correct_locally(&self, _group: &Group, _weight: u64) -> Result<Outcome, StoreError> {
+        Err(StoreError::Down)
+    }
 
     /// Applies the group, or gives up by the deadline. A group that may have been applied is
     /// never sent again.
@@ -47,6 +59,8 @@ pub struct View {
     pub secret: Secret,
     /// The replicas that shared the store when it last answered.
     pub replicas: u64,
+    /// Whether keys on different shards cost separate round trips.
+    pub sharded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +77,10 @@ pub enum StoreError {
     Down,
     #[error("the store did not answer in time")]
     Timeout,
+    #[error("the call reached the store too late, and was not applied")]
+    Late,
+    #[error("the store was lost while it had the call")]
+    Lost,
     #[error("too many calls are waiting for the store")]
     Overloaded,
     #[error("the store is full")]

@@ -4,12 +4,19 @@ use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
 
-/// `filter` is a level such as `info`, or a `tracing` filter.
-pub fn start_logging(filter: &str) -> io::Result<()> {
-    let filter = EnvFilter::try_new(filter).map_err(io::Error::other)?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .try_init()
-        .map_err(io::Error::other)
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// `filter` is a level such as `info`, or a `tracing` filter. Operators' changes are always logged.
+pub fn start_logging(filter: &str, format: LogFormat) -> io::Result<()> {
+    let filter = EnvFilter::try_new(format!("audit=info,{filter}")).map_err(io::Error::other)?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    let started = match format {
+        LogFormat::Text => logs.with_target(false).with_ansi(io::stderr().is_terminal()).try_init(),
+        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+    };
+    started.map_err(io::Error::other)
 }

@@ -12,19 +12,23 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
 use crate::engine::{Cause, Coverage, Decision};
-use crate::store::{Health, StoreError};
+use crate::store::{Health, Store, StoreError};
 
 const LATENCY_BUCKETS: [f64; 13] =
     [0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
 
 const COUNTERS: &[(&str, &str)] = &[
+    ("weir_policy_reloads_total", "Attempts to load a changed policy, by result."),
+    ("weir_connections_refused_total", "Connections that were closed because a port had too many."),
     ("weir_events_total", "Events, and what became of them."),
     ("weir_decisions_total", "Decisions, by what refused the call if anything did."),
     ("weir_unmatched_calls_total", "Calls that passed because no rule matched them."),
     ("weir_finishes_total", "Finishes and renewals, by result."),
     ("weir_store_errors_total", "Calls that the store failed."),
 ];
-const GAUGES: [(&str, &str); 3] = [
+const GAUGES: &[(&str, &str)] = &[
+    ("weir_store_may_evict", "1 if Redis is set to drop counts when it is full."),
+    ("weir_policy_reload_failed", "1 while the running policy is not the latest."),
     ("weir_fallback_mode", "1 while the store is unusable and each route's on_failure applies."),
     ("weir_replicas", "Replicas that shared the store when it last answered."),
     ("weir_held_calls", "Gateway calls that are waiting for their turn."),
@@ -49,8 +53,9 @@ impl Metrics {
             .build_recorder();
         let (decision_time, store_time) = metrics::with_local_recorder(&recorder, || {
             COUNTERS.iter().copied().for_each(|(name, help)| describe_counter!(name, help));
-            GAUGES.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
+            GAUGES.iter().copied().for_each(|(name, help)| describe_gauge!(name, help));
             HISTOGRAMS.into_iter().for_each(|(name, help)| describe_histogram!(name, help));
+            gauge!("weir_policy_reload_failed").set(0);
             (
                 histogram!("weir_decision_duration_seconds"),
                 histogram!("weir_store_duration_seconds"),
@@ -68,7 +73,8 @@ impl Metrics {
         let Some(error) = error else { return };
         let kind = match error {
             StoreError::Down => "down",
-            StoreError::Timeout => "timeout",
+            StoreError::Timeout | StoreError::Late => "timeout",
+            StoreError::Lost => "lost",
             StoreError::Overloaded => "overloaded",
             StoreError::Full => "full",
         };
@@ -83,10 +89,24 @@ impl Metrics {
         self.with(|| counter!("weir_events_total", "result" => result)).increment(1);
     }
 
-    pub fn observe(&self, health: &Health, replicas: u64, held_calls: usize) {
+    pub fn reloaded(&self, applied: bool, failed: bool) {
+        self.with(|| {
+            gauge!("weir_policy_reload_failed").set(u8::from(failed));
+            if applied || failed {
+                counter!("weir_policy_reloads_total", "result" => if failed { "failed" } else { "applied" }).increment(1);
+            }
+        });
+    }
+
+    pub fn connection_refused(&self) {
+        self.with(|| counter!("weir_connections_refused_total")).increment(1);
+    }
+
+    pub fn observe(&self, health: &Health, store: &dyn Store, held_calls: usize) {
         self.with(|| {
             gauge!("weir_fallback_mode").set(u8::from(*health != Health::Up));
-            gauge!("weir_replicas").set(replicas as f64);
+            gauge!("weir_replicas").set(store.view().replicas as f64);
+            gauge!("weir_store_may_evict").set(u8::from(store.may_evict()));
             gauge!("weir_held_calls").set(held_calls as f64);
         });
     }

@@ -6,4 +6,4 @@ mod metrics;
 
 pub use self::metrics::{DecisionCounters, Metrics};
 pub use events::Announcer;
-pub use logs::start_logging;
+pub use logs::{LogFormat, start_logging};

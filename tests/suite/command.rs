@@ -34,7 +34,9 @@ fn a_bad_redis_url_is_not_repeated() {
     let (code, output) =
         weir(&["serve", "--config=config/example.yaml", "--redis=rediz://:hunter2@127.0.0.1"]);
     assert!(
-        code == Some(1) && output.contains("--redis takes a URL") && !output.contains("hunter2"),
+        code == Some(1)
+            && output.contains("--redis: expected a URL")
+            && !output.contains("hunter2"),
         "{output}"
     );
 }

@@ -90,7 +90,7 @@ async fn a_gateway_is_held_only_within_its_deadline() {
 #[tokio::test]
 async fn held_calls_are_bounded_and_leavers_free_their_slots() {
     let mut settings = settings(TestStore::new(StoreKind::Memory).backend());
-    settings.bounds.max_held = 2;
+    settings.max_held = 2;
     let (_server, client) = replica(SLOW, settings).await;
     let call = |user: &str| {
         let (client, call) = (client.clone(), envoy_call([descriptor(user)]));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use weir::engine::Request;
-use weir::limiter::{Bounds, Limiter, Replica};
+use weir::limiter::{Limiter, Replica};
 use weir::time::{MILLISECOND, Micros, SECOND};
 
 use crate::support::rig::{Rig, StoreKind, TestStore, parse};
@@ -124,7 +124,7 @@ async fn simulate(kind: StoreKind, size: &str, sources: &mut [Source]) -> f64 {
     let limiter = Limiter::new(
         Arc::new(policy),
         store.backend().open().await,
-        Arc::new(Replica::new(Bounds::default()).unwrap()),
+        Arc::new(Replica::new(0).unwrap()),
     );
     let (mut random, mut in_flight) =
         (fastrand::Rng::with_seed(3), VecDeque::<(Micros, String)>::new());

@@ -19,11 +19,13 @@ use super::Live;
 use super::http::problem::Problem;
 use crate::limiter::Limiter;
 use crate::policy::Domain;
+use crate::store::Health;
 
 const OPENAPI: &str = include_str!("../../../proto/openapi.yaml");
 
 pub fn router(live: Live, access: Access) -> Router {
     Router::new()
+        .route("/v1/status", get(status))
         .route("/v1/domains", get(domains))
         .route("/v1/domains/{domain}/tenants/{tenant}", get(settings::show_tenant))
         .route(
@@ -50,6 +52,23 @@ pub fn router(live: Live, access: Access) -> Router {
 
 async fn metrics(State(live): State<Live>) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4")], live.load().replica().metrics.render())
+}
+
+async fn status(State(live): State<Live>) -> Json<Value> {
+    let limiter = live.load();
+    let store = limiter.store();
+    let fault = match store.health() {
+        Health::Up => None,
+        Health::Down(cause) => Some(cause),
+        Health::WrongSecret => Some("the other replicas use another secret".into()),
+    };
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "replicas": store.view().replicas,
+        "store_fault": fault,
+        "store_may_evict": store.may_evict(),
+        "reload_failure": limiter.replica().reload_failure(),
+    }))
 }
 
 async fn domains(State(live): State<Live>) -> Json<Value> {

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
+use yaml_serde::Value;
 
 use super::written::{WrittenEarn, WrittenLimit};
 use super::{conditions, name};
@@ -12,7 +13,7 @@ use crate::policy::condition::Conditions;
 use crate::policy::domain::{Domain, Priority};
 use crate::policy::limit::{Earn, Limit, Unit};
 use crate::policy::quantity::Share;
-use crate::policy::read::{At, Problem, Scalar, ScalarOrMap, unknown};
+use crate::policy::read::{At, Problem, Scalar, ScalarOrMap, shaped, unknown};
 use crate::policy::route::Route;
 use crate::time::{Micros, SECOND};
 
@@ -39,6 +40,20 @@ pub fn add_all(domain: &mut Domain, written: Vec<WrittenLimit>) -> Result<(), Pr
         domain.limits[index].earn = Some(earn);
     }
     Ok(())
+}
+
+/// The ceiling that unknown keys share while it cannot be told whether they are customers'.
+pub fn for_unloaded_keys(domain: &mut Domain, rate: Option<Scalar>) -> Result<Limit, Problem> {
+    let entries = [
+        ("name", "unloaded-keys"),
+        ("counts", "requests"),
+        ("rate", rate.as_deref().unwrap_or("1000/s")),
+    ];
+    let written = shaped(Value::Mapping(
+        entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+    ))?;
+    let allowance = allowance(&written)?;
+    compile(domain, usize::MAX, written, allowance)
 }
 
 fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
@@ -257,12 +272,11 @@ fn shed(written: IndexMap<Priority, Share>) -> Result<[Share; 4], String> {
 fn earn(domain: &Domain, limit: &Limit, written: WrittenEarn) -> Result<Earn, Problem> {
     let source = domain.find_limit(&written.from).at("from")?;
     let counted = matches!(source.allowance.kind, Kind::Quota { .. });
-    if source.index == limit.index
-        || !counted
-        || !source.per.iter().all(|id| limit.per.contains(id))
-    {
-        let cause =
-            "an allowance is earned from another `quota` limit whose `per` is part of this one's";
+    // Then both counts are on one shard of a cluster.
+    let is_part = source.per.contains(&AttributeId::TENANT)
+        && source.per.iter().all(|id| limit.per.contains(id));
+    if source.index == limit.index || !counted || !(is_part || source.per == limit.per) {
+        let cause = "an allowance is earned from another `quota` limit with the same `per`, or a part of it with `tenant`";
         return Err(Problem::new(cause).at("from"));
     }
     Ok(Earn { from: source.index, each: written.each.0 })

@@ -56,6 +56,7 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         time_zone: written.time_zone,
         reads_path: false,
         limits_callers: false,
+        unloaded_keys: None,
         schema,
         other,
         routes,
@@ -68,6 +69,8 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         api_keys: Default::default(),
     };
     limits::add_all(&mut domain, written.limits).at("limits")?;
+    domain.unloaded_keys =
+        Some(limits::for_unloaded_keys(&mut domain, written.unloaded_keys).at("unloaded_keys")?);
     let dearest = fit::Dearest::of(&domain);
     for limit in domain.limits() {
         dearest

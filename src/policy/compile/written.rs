@@ -40,6 +40,7 @@ pub struct WrittenDomain {
     pub tenants: Named<WrittenTenant>,
     #[serde(default)]
     pub api_keys: Vec<WrittenKey>,
+    pub unloaded_keys: Option<Scalar>,
 }
 
 #[derive(Deserialize)]

@@ -17,6 +17,8 @@ pub use scalar::{OneOrMany, Scalar, ScalarOrMap};
 /// Room for several hundred thousand tenants or rules.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+const MAX_DEPTH: usize = 256;
+
 #[derive(PartialEq, Eq)]
 pub struct Source {
     path: PathBuf,
@@ -24,9 +26,9 @@ pub struct Source {
 }
 
 /// Hidden entries of a folder are skipped: Kubernetes keeps a second copy of each file in one.
-pub fn sources(path: &Path) -> Result<Vec<Source>, PolicyError> {
+pub fn files(path: &Path) -> Result<Vec<PathBuf>, PolicyError> {
     if !path.is_dir() {
-        return Ok(vec![Source::read(path)?]);
+        return Ok(vec![path.to_owned()]);
     }
     let listing =
         fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -36,12 +38,52 @@ pub fn sources(path: &Path) -> Result<Vec<Source>, PolicyError> {
         !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
     });
     files.sort();
-    files.iter().map(|file| Source::read(file)).collect()
+    Ok(files)
 }
 
 impl Source {
+    /// A file, or every `.yaml` and `.yml` file in a folder.
+    pub fn read_all(path: &Path) -> Result<Vec<Self>, PolicyError> {
+        files(path)?.iter().map(|file| Self::read(file)).collect()
+    }
+
     pub fn new(path: &Path, text: &str) -> Self {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
+    }
+
+    /// Whether this is the start of an earlier version, as a file is while it is being written.
+    pub fn is_cut_short(&self, earlier: &Self) -> bool {
+        let rest = earlier.text.strip_prefix(&self.text).filter(|_| self.path == earlier.path);
+        rest.is_some_and(|rest| !rest.trim().is_empty())
+    }
+
+    pub fn error(&self, cause: &str) -> PolicyError {
+        PolicyError::about(&self.path, cause)
+    }
+
+    pub fn ends_mid_line(&self) -> bool {
+        !self.text.ends_with('\n')
+    }
+
+    /// The YAML reader's time grows with the square of the depth of brackets.
+    fn refuse_deep_nesting(&self) -> Result<(), PolicyError> {
+        let mut depth = 0_usize;
+        for (number, line) in self.text.lines().enumerate() {
+            for byte in line.bytes() {
+                depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
+                    .saturating_sub(usize::from(matches!(byte, b']' | b'}')));
+                if depth > MAX_DEPTH {
+                    return Err(PolicyError {
+                        line: Some(number + 1),
+                        ..PolicyError::about(
+                            &self.path,
+                            format!("more than {MAX_DEPTH} brackets are open"),
+                        )
+                    });
+                }
+            }
+        }
+        Ok(())
     }
 
     fn read(path: &Path) -> Result<Self, PolicyError> {
@@ -61,6 +103,7 @@ impl Source {
         &self,
         mut take: impl FnMut(Value) -> Result<(), Problem>,
     ) -> Result<(), PolicyError> {
+        self.refuse_deep_nesting()?;
         for (number, document) in yaml_serde::Deserializer::from_str(&self.text).enumerate() {
             let merged = Value::deserialize(document)
                 .and_then(|mut value| value.apply_merge().map(|()| value));

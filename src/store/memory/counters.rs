@@ -20,6 +20,9 @@ const SWEEP_STEPS: usize = 2;
 /// Records compared when one has to go.
 const EVICTION_SAMPLE: usize = 32;
 
+/// The share of a limit from which a count is copied. Below it, most callers would cost memory.
+const WORTH_COPYING: f32 = 1.0 / 32.0;
+
 /// A table of records that is told the time.
 pub struct Counters {
     table: Mutex<Table>,
@@ -76,21 +79,45 @@ impl Counters {
             .collect();
         let outcome = apply(group, now, weight, &mut cells, &places);
 
-        if cells.iter().any(|cell| cell.keep_until.is_some()) {
+        if cells.iter().any(|cell| cell.changed) {
             table.sweep(absent * SWEEP_STEPS, now);
             while table.entries.len() + absent > self.max_keys {
                 table.evict(&keys, now)?;
             }
         }
         for ((key, meter), place) in group.keys().zip(places) {
-            let Cell { record, keep_until, worth } = std::mem::take(&mut cells[place]);
-            let (Some(keep_until), lasting) = (keep_until, is_lasting(meter)) else { continue };
-            table.entries.insert(key, Entry { record, keep_until, worth, lasting });
+            let (cell, lasting) = (std::mem::take(&mut cells[place]), is_lasting(meter));
+            if !cell.changed {
+                continue;
+            }
+            table.put(key, cell, lasting);
             if let Some(unsaved) = table.unsaved.as_mut().filter(|_| lasting) {
                 unsaved.insert(key);
             }
         }
         Ok(outcome)
+    }
+
+    /// Takes over another store's counts, where they are large enough to matter. Slots are left
+    /// out, since their finishes would not come here.
+    pub fn copy(&self, records: impl Iterator<Item = (Key, Meter, Cell)>, now: Micros) {
+        let mut table = self.table.lock();
+        for (key, _, cell) in records.filter(|(_, meter, _)| !matches!(meter, Meter::Slots { .. }))
+        {
+            match cell.worth {
+                Some(Worth::Partial(share) | Worth::Quota(share)) if share < WORTH_COPYING => {
+                    drop(table.entries.swap_remove(&key))
+                }
+                _ if table.entries.contains_key(&key) => table.put(key, cell, false),
+                None => {}
+                Some(_) => {
+                    table.sweep(SWEEP_STEPS, now);
+                    if table.entries.len() < self.max_keys || table.evict(&[], now).is_ok() {
+                        table.put(key, cell, false);
+                    }
+                }
+            }
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -138,6 +165,16 @@ impl Entry {
 }
 
 impl Table {
+    fn put(&mut self, key: Key, Cell { record, keep_until, worth, .. }: Cell, lasting: bool) {
+        let entry = self.entries.entry(key).or_insert(Entry {
+            record: Record::default(),
+            keep_until,
+            worth: Worth::Binding,
+            lasting,
+        });
+        *entry = Entry { record, keep_until, worth: worth.unwrap_or(entry.worth), lasting };
+    }
+
     fn step(&mut self) -> Option<(usize, &Key, &Entry)> {
         self.hand = (self.hand + 1).checked_rem(self.entries.len())?;
         self.entries.get_index(self.hand).map(|(key, entry)| (self.hand, key, entry))

@@ -89,7 +89,7 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn view(&self) -> View {
-        View { now: self.clock.now(), secret: self.secret, replicas: 1 }
+        View { now: self.clock.now(), secret: self.secret, replicas: 1, sharded: false }
     }
 
     fn health(&self) -> Health {

@@ -1,14 +1,13 @@
 //! Packs groups into one call of `charge.lua`, and turns its reply into their outcomes.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::{Buf, BufMut};
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+use super::names::Names;
 use crate::store::apply::{Cell, apply};
-use crate::store::charge::{Group, Key, Link, Meter, Outcome, Terms, Verdict};
 use crate::store::meter::{Record, Slice};
+use crate::store::{Group, Key, Link, Meter, Outcome, Terms, Verdict};
 use crate::time::Micros;
 
 /// A batch takes no further group past this many words, so that it never blocks Redis for long.
@@ -19,7 +18,7 @@ const FULL_WORDS: usize = 2048;
 pub struct Times {
     /// Stands in for Redis's clock.
     pub now: Option<Micros>,
-    /// After this, by Redis's clock, only groups with a claim are applied.
+    /// After this, by Redis's clock, only corrections are applied.
     pub not_after: Micros,
     /// How many seconds a key outlives its meaning.
     pub grace: u64,
@@ -27,14 +26,22 @@ pub struct Times {
 
 #[derive(Default)]
 pub struct Batch {
-    /// Whether each key's record has slices.
-    keys: IndexMap<Key, bool, RandomState>,
+    /// With the place in `terms` of a charge on each, which a claim's keys lack.
+    keys: IndexMap<Key, Option<usize>, RandomState>,
     terms: IndexSet<Terms, RandomState>,
     words: Vec<u8>,
     claims: Vec<u8>,
     claim_count: u16,
     /// The place in `keys` of each key of each group.
     places: Vec<usize>,
+}
+
+pub struct Replayed {
+    pub now: Micros,
+    /// A group that came too late to be applied has none.
+    pub outcomes: Vec<Option<Outcome>>,
+    /// The meters as they stand after the batch.
+    pub records: Vec<(Key, Meter, Cell)>,
 }
 
 /// The reply is not what the script returns for this batch.
@@ -54,41 +61,42 @@ impl Batch {
     }
 
     pub fn push(&mut self, group: &Group) {
-        let first = self.places.len();
-        for (key, meter) in group.keys() {
-            self.places.push(self.keys.insert_full(key, meter.is_some_and(Meter::has_slices)).0);
-        }
         // Lua counts from 1.
         let number = |index: usize| index as u16 + 1;
-        let places = &self.places[first..];
-
+        self.claim_count += u16::from(group.is_correction());
         self.words.put_u16_le(group.charges.len() as u16);
-        if let (Some(claim), [.., ledger, lease]) = (&group.claim, places) {
-            self.claim_count += 1;
-            self.words.put_u16_le(self.claim_count);
-            self.claims.put_u16_le(number(*ledger));
-            self.claims.put_u16_le(number(*lease));
+        self.words.put_u16_le(if group.is_correction() { self.claim_count } else { 0 });
+        for charge in &group.charges {
+            let terms = self.terms.insert_full(charge.terms).0;
+            let place = self.keys.insert_full(charge.key, Some(terms)).0;
+            self.places.push(place);
+            self.words.put_u16_le(number(place));
+            self.words.put_u16_le(number(terms));
+        }
+
+        if let Some(claim) = &group.claim {
+            for key in [claim.ledger, claim.lease] {
+                let place = self.keys.insert_full(key, None).0;
+                self.places.push(place);
+                self.claims.put_u16_le(number(place));
+            }
             self.claims.put_u8(claim.bit);
             put_doubles(
                 &mut self.claims,
                 [claim.issued, claim.life, claim.renew_within.unwrap_or(0)],
             );
-        } else {
-            self.words.put_u16_le(0);
-        }
-        for (charge, place) in group.charges.iter().zip(places) {
-            self.words.put_u16_le(number(*place));
-            self.words.put_u16_le(number(self.terms.insert_full(charge.terms).0));
+        } else if let Some(since) = group.since {
+            self.claims.put_bytes(0, 5);
+            put_doubles(&mut self.claims, [since.issued, since.taken, 0]);
         }
     }
 
     /// Appends what follows the script in `EVAL` or `EVALSHA`.
-    pub fn write_arguments(&self, command: &mut redis::Cmd, prefix: &str, times: Times) {
+    pub fn write_arguments(&self, command: &mut redis::Cmd, names: &Names, times: Times) {
         command.arg(self.keys.len());
-        let mut name = prefix.to_owned();
+        let mut name = String::new();
         for key in self.keys.keys() {
-            name.truncate(prefix.len());
-            URL_SAFE_NO_PAD.encode_string(key.0, &mut name);
+            names.write(*key, &mut name);
             command.arg(&name);
         }
         let (mut head, mut terms) = (Vec::new(), Vec::new());
@@ -97,18 +105,19 @@ impl Batch {
         command.arg(head).arg(terms).arg(&self.words).arg(&self.claims);
     }
 
-    /// Repeats the script's work on the records that it found. A group that came too late to be
-    /// applied has no outcome.
-    pub fn outcomes<'g>(
+    /// Repeats the script's work on the records that it found.
+    pub fn replay<'g>(
         &self,
         groups: impl Iterator<Item = &'g Group>,
         times: Times,
         mut reply: &[u8],
-    ) -> Result<(Micros, Vec<Option<Outcome>>), BadReply> {
+    ) -> Result<Replayed, BadReply> {
         let (now, admissions) = (get_double(&mut reply)?, get_double(&mut reply)?);
         let mut cells = Vec::with_capacity(self.keys.len());
-        for has_slices in self.keys.values() {
-            cells.push(Cell { record: get_record(&mut reply, *has_slices)?, ..Cell::default() });
+        let meter = |terms: &Option<usize>| Some(self.terms.get_index((*terms)?)?.meter);
+        for terms in self.keys.values() {
+            let has_slices = meter(terms).is_some_and(Meter::has_slices);
+            cells.push(Cell { record: get_record(&mut reply, has_slices)?, ..Cell::default() });
         }
 
         let mut first = 0;
@@ -116,7 +125,7 @@ impl Batch {
             .map(|group| {
                 let places = &self.places[first..];
                 first += group.keys().count();
-                let applied = now <= times.not_after || group.claim.is_some();
+                let applied = now <= times.not_after || group.is_correction();
                 applied.then(|| apply(group, now, 1, &mut cells, places))
             })
             .collect();
@@ -124,7 +133,12 @@ impl Batch {
         if admitted.count() as u64 != admissions || !reply.is_empty() {
             return Err(BadReply);
         }
-        Ok((now, outcomes))
+        let records = self
+            .keys
+            .iter()
+            .zip(cells)
+            .filter_map(|((key, terms), cell)| Some((*key, meter(terms)?, cell)));
+        Ok(Replayed { now, outcomes, records: records.collect() })
     }
 }
 

@@ -3,9 +3,11 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, RedisError};
 
 use super::RedisStore;
+use super::names::META;
 use super::script::Script;
 use crate::store::{Change, Consumer, Cursor, Directory, PAGE, Page, StoreError};
 use crate::time::{SECOND, whole_seconds};
@@ -13,12 +15,16 @@ use crate::time::{SECOND, whole_seconds};
 static DIRECTORY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("directory.lua")));
 
 impl RedisStore {
+    fn meta_connection(&self) -> Result<MultiplexedConnection, StoreError> {
+        self.0.routes.load().link(META).and_then(|link| link.connection()).ok_or(StoreError::Down)
+    }
+
     async fn run<T: FromRedisValue>(
         &self,
         keys: &[&str],
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, StoreError> {
-        let keys: Vec<String> = keys.iter().map(|name| self.shared.meta_key(name)).collect();
+        let keys: Vec<String> = keys.iter().map(|name| self.0.shared.names.meta(name)).collect();
         let mut connection = self.meta_connection()?;
         DIRECTORY
             .run(&mut connection, |command| arguments(command.arg(keys.len()).arg(&keys)))
@@ -34,6 +40,11 @@ fn failed(error: RedisError) -> StoreError {
 
 #[async_trait]
 impl Directory for RedisStore {
+    async fn save(&self) -> Result<(), StoreError> {
+        self.0.catch_up().await;
+        Ok(())
+    }
+
     async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
         let pairs: Vec<_> =
             changes.iter().map(|(name, value)| (name, value.as_deref().unwrap_or(""))).collect();
@@ -52,7 +63,7 @@ impl Directory for RedisStore {
     }
 
     async fn note_consumers(&self, domain: &str, consumers: &[Consumer]) -> Result<(), StoreError> {
-        let config = &self.shared.config;
+        let config = &self.0.shared.config;
         let now = if config.impose_clock { config.clock.now() } else { 0 };
         self.run(&[&format!("consumers:{domain}")], |command| {
             command.arg("note").arg(now);
@@ -69,7 +80,7 @@ impl Directory for RedisStore {
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError> {
         let (key, mut connection) =
-            (self.shared.meta_key(&format!("consumers:{domain}")), self.meta_connection()?);
+            (self.0.shared.names.meta(&format!("consumers:{domain}")), self.meta_connection()?);
         let consumer = |(tenant, entry): (Vec<u8>, String)| {
             let (until, plan) = entry.split_once(' ')?;
             let until = until.parse::<u64>().ok()?.saturating_mul(SECOND);

@@ -1,31 +1,78 @@
-//! Keeps one connection alive and feeds it batches.
+//! Keeps one connection to one node alive, and feeds it batches.
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, RedisError};
-use tokio::sync::mpsc;
+use redis::{InfoDict, RedisError};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::batch::{BadReply, Batch, Times};
+use super::config::Node;
 use super::script::Script;
-use super::{Job, Shared};
-use crate::store::{Health, StoreError};
-use crate::time::Micros;
+use super::{Estimate, Shared};
+use crate::store::{Group, Outcome, StoreError, Verdict};
+use crate::time::{Micros, SECOND};
 
 static CHARGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("charge.lua")));
-static HEARTBEAT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("heartbeat.lua")));
+/// The first line has a node refuse the script whenever it could not take a write.
+static PROBE: LazyLock<Script> = LazyLock::new(|| Script::new("#!lua\nreturn redis.call('TIME')"));
 
 /// With two, Redis works on one batch while the replica answers the last and gathers the next.
 const BATCHES_IN_FLIGHT: usize = 2;
-const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
-const REPLICA_LIFETIME_MS: u64 = 5_000;
+const QUEUE_LENGTH: usize = 65_536;
+const PROBE_PERIOD: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// A connection that is silent for this long beyond the callers' timeout is given up.
 const SILENCE: Duration = Duration::from_millis(500);
+
+/// Errors that come before a script has run. The first kind is about one slot, not the node.
+const REDIRECTS: [&str; 3] = ["MOVED", "ASK", "TRYAGAIN"];
+const REFUSALS: [&str; 9] = [
+    "READONLY",
+    "LOADING",
+    "OOM",
+    "NOREPLICAS",
+    "CLUSTERDOWN",
+    "MASTERDOWN",
+    "BUSY",
+    "MISCONF",
+    "NOPERM",
+];
+
+pub type Answer = oneshot::Receiver<Result<Outcome, StoreError>>;
+
+pub struct Link {
+    pub node: Node,
+    queue: mpsc::Sender<Job>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    /// Without a connection, calls fail at once instead of waiting.
+    connection: Result<MultiplexedConnection, String>,
+    time: Estimate,
+    may_evict: bool,
+}
+
+struct Job {
+    group: Arc<Group>,
+    deadline: Instant,
+    reply: oneshot::Sender<Result<Outcome, StoreError>>,
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    node: Node,
+    clustered: bool,
+    state: Arc<Mutex<State>>,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -33,156 +80,212 @@ enum Fault {
     Redis(#[from] RedisError),
     #[error(transparent)]
     BadReply(#[from] BadReply),
-    #[error("the other replicas use another secret")]
-    WrongSecret,
 }
 
-/// Runs until the store is dropped.
-pub async fn run(
-    shared: Arc<Shared>,
-    mut connection: Option<MultiplexedConnection>,
-    mut queue: mpsc::Receiver<Job>,
-) {
-    while !queue.is_closed() {
-        match connection {
-            Some(connection) => {
+impl Link {
+    /// Returns after the first attempt to connect, and keeps trying if that failed.
+    pub async fn start(shared: Arc<Shared>, node: Node, clustered: bool) -> Arc<Self> {
+        let state = State {
+            connection: Err(String::new()),
+            time: Estimate(0, Instant::now()),
+            may_evict: false,
+        };
+        let driver =
+            Driver { shared, node: node.clone(), clustered, state: Arc::new(Mutex::new(state)) };
+        driver.connect().await;
+        let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
+        let link = Self { node, queue, state: driver.state.clone() };
+        tokio::spawn(driver.run(jobs));
+        Arc::new(link)
+    }
+
+    pub fn connection(&self) -> Option<MultiplexedConnection> {
+        self.state.lock().connection.as_ref().ok().cloned()
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.state.lock().connection.as_ref().err().map(|cause| format!("{}: {cause}", self.node))
+    }
+
+    pub fn may_evict(&self) -> bool {
+        self.state.lock().may_evict
+    }
+
+    /// If the answer never comes, the group may have been applied.
+    pub fn send(&self, group: Arc<Group>, deadline: Instant) -> Result<Answer, StoreError> {
+        if self.state.lock().connection.is_err() {
+            return Err(StoreError::Down);
+        }
+        let (reply, answer) = oneshot::channel();
+        match self.queue.try_send(Job { group, deadline, reply }) {
+            Ok(()) => Ok(answer),
+            Err(TrySendError::Full(_)) => Err(StoreError::Overloaded),
+            Err(TrySendError::Closed(_)) => Err(StoreError::Down),
+        }
+    }
+}
+
+impl Job {
+    fn answer(self, answer: Result<Outcome, StoreError>) {
+        // The caller may have left by now.
+        let _ = self.reply.send(answer);
+    }
+}
+
+impl Driver {
+    async fn run(self, mut queue: mpsc::Receiver<Job>) {
+        while !queue.is_closed() || !queue.is_empty() {
+            let connection = self.state.lock().connection.as_ref().ok().cloned();
+            if let Some(connection) = connection {
                 let served = tokio::select! {
-                    served = send_batches(&shared, &connection, &mut queue) => served,
-                    fault = keep_beating(&shared, connection.clone()) => Err(fault),
+                    served = self.send_batches(&connection, &mut queue) => served,
+                    fault = self.keep_probing(connection.clone()) => Err(fault),
                 };
                 let Err(fault) = served else { return };
-                report(&shared, Err(&fault));
-                // Dropping a job tells its caller that the store is down.
-                while queue.try_recv().is_ok() {}
+                self.state.lock().connection = Err(fault.to_string());
+                self.shared.trouble.notify_one();
+            } else {
+                sleep(RECONNECT_PAUSE).await;
             }
-            None => sleep(RECONNECT_PAUSE).await,
-        }
-        connection = connect(&shared).await;
-    }
-}
-
-pub async fn connect(shared: &Shared) -> Option<MultiplexedConnection> {
-    let patience = Some(shared.config.timeout + SILENCE);
-    let settings = AsyncConnectionConfig::new().set_response_timeout(patience);
-    let attempt = async {
-        let client = &shared.config.client;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&settings).await?;
-        heartbeat(shared, &mut connection).await?;
-        Ok(connection)
-    };
-    let attempt: Result<_, Fault> = attempt.await;
-    shared.known.lock().connection = attempt.as_ref().ok().cloned();
-    report(shared, attempt.as_ref().map(|_| ()));
-    attempt.ok()
-}
-
-/// Records the link's health, and logs it when it has changed.
-fn report(shared: &Shared, state: Result<(), &Fault>) {
-    let health = match state {
-        Ok(()) => Health::Up,
-        Err(Fault::WrongSecret) => Health::WrongSecret,
-        Err(fault) => Health::Down(fault.to_string()),
-    };
-    if std::mem::replace(&mut shared.known.lock().health, health.clone()) == health {
-        return;
-    }
-    let redis = shared.config.client.get_connection_info().addr();
-    match health {
-        Health::Up => tracing::info!(%redis, "counting in Redis"),
-        Health::Down(cause) => {
-            tracing::warn!(%redis, cause, "Redis is unusable; each route's on_failure applies");
-        }
-        Health::WrongSecret => tracing::error!(
-            %redis,
-            "this replica's secret is not the one that Redis knows; give all replicas the same --secret-file"
-        ),
-    }
-}
-
-async fn keep_beating(shared: &Shared, mut connection: MultiplexedConnection) -> Fault {
-    loop {
-        sleep(HEARTBEAT_PERIOD).await;
-        if let Err(fault) = heartbeat(shared, &mut connection).await {
-            return fault;
+            while let Ok(job) = queue.try_recv() {
+                job.answer(Err(StoreError::Down));
+            }
+            self.connect().await;
         }
     }
-}
 
-async fn heartbeat(shared: &Shared, connection: &mut MultiplexedConnection) -> Result<(), Fault> {
-    let own = shared.known.lock().secret;
-    let offer = own.offer(shared.config.secret.is_some());
-    let asked = Instant::now();
-    let (now, agreed, replicas): (Micros, String, u64) = HEARTBEAT
-        .run(connection, |command| {
-            let keys = ["secret", "replicas"].map(|name| shared.meta_key(name));
-            command.arg(keys.len()).arg(&keys).arg(&offer);
-            command.arg(shared.config.replica).arg(REPLICA_LIFETIME_MS);
-        })
-        .await?;
+    async fn connect(&self) {
+        let attempt = async {
+            let mut connection = self
+                .shared
+                .config
+                .connect(&self.node, false, self.shared.config.timeout + SILENCE)
+                .await?;
+            self.probe(&mut connection).await?;
+            Ok(connection)
+        };
+        let attempt: Result<_, Fault> = attempt.await;
+        self.state.lock().connection = attempt.map_err(|fault| fault.to_string());
+    }
 
-    let secret = own.agree(shared.config.secret.is_some(), &agreed);
-    let mut known = shared.known.lock();
-    known.secret = secret.ok_or(Fault::WrongSecret)?;
-    (known.replicas, known.time) = (replicas, (now, asked));
-    Ok(())
-}
-
-/// There is no timer: a lone call leaves at once, and calls that arrive while the batches in
-/// flight are at their limit leave together.
-async fn send_batches(
-    shared: &Shared,
-    connection: &MultiplexedConnection,
-    queue: &mut mpsc::Receiver<Job>,
-) -> Result<(), Fault> {
-    let mut in_flight = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            biased;
-            Some(sent) = in_flight.next() => sent?,
-            first = queue.recv(), if in_flight.len() < BATCHES_IN_FLIGHT => {
-                let Some(first) = first else { return Ok(()) };
-                let (batch, jobs) = gather(first, queue);
-                in_flight.push(send(shared, connection.clone(), batch, jobs));
+    async fn keep_probing(&self, mut connection: MultiplexedConnection) -> Fault {
+        loop {
+            sleep(PROBE_PERIOD).await;
+            if let Err(fault) = self.probe(&mut connection).await {
+                return fault;
             }
         }
     }
-}
 
-fn gather(first: Job, queue: &mut mpsc::Receiver<Job>) -> (Batch, Vec<Job>) {
-    let (mut batch, mut jobs, mut next) = (Batch::default(), Vec::new(), Some(first));
-    while let Some(job) = next {
-        // A call that nobody waits for is not charged, but a finish still frees its slots.
-        if !job.reply.is_closed() || job.group.claim.is_some() {
-            batch.push(&job.group);
-            jobs.push(job);
+    async fn probe(&self, connection: &mut MultiplexedConnection) -> Result<(), Fault> {
+        let asked = Instant::now();
+        let (seconds, micros): (u64, u64) =
+            PROBE.run(connection, |command| _ = command.arg(0)).await?;
+        self.state.lock().time = Estimate(seconds * SECOND + micros, asked);
+
+        // A user without the right to `INFO` just gets no warning.
+        let Ok(memory) = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(connection).await
+        else {
+            return Ok(());
+        };
+        let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
+        let may_evict = policy != "noeviction" && memory.get("maxmemory").unwrap_or(0_u64) > 0;
+        if !std::mem::replace(&mut self.state.lock().may_evict, may_evict) && may_evict {
+            tracing::warn!(node = %self.node, policy, "when full, Redis will evict quotas and so reset them; set maxmemory-policy to noeviction");
         }
-        next = if batch.is_full() { None } else { queue.try_recv().ok() };
+        Ok(())
     }
-    (batch, jobs)
-}
 
-async fn send(
-    shared: &Shared,
-    mut connection: MultiplexedConnection,
-    batch: Batch,
-    jobs: Vec<Job>,
-) -> Result<(), Fault> {
-    let Some(deadline) = jobs.iter().map(|job| job.deadline).max() else { return Ok(()) };
-    let times = if shared.config.impose_clock {
-        // Keys expire by Redis's clock, which runs on while the imposed one stands still.
-        Times { now: Some(shared.config.clock.now()), not_after: Micros::MAX, grace: 3600 }
-    } else {
-        Times { now: None, not_after: shared.known.lock().time_at(deadline), grace: 2 }
-    };
-    let asked = Instant::now();
-    let reply: Vec<u8> = CHARGE
-        .run(&mut connection, |command| batch.write_arguments(command, &shared.key_prefix, times))
-        .await?;
-    let (now, outcomes) = batch.outcomes(jobs.iter().map(|job| &*job.group), times, &reply)?;
-    shared.known.lock().time = (now, asked);
-    for (job, outcome) in jobs.into_iter().zip(outcomes) {
-        // The caller may have left by now.
-        let _ = job.reply.send(outcome.ok_or(StoreError::Timeout));
+    /// There is no timer: a lone call leaves at once, and calls that arrive while the batches in
+    /// flight are at their limit leave together.
+    async fn send_batches(
+        &self,
+        connection: &MultiplexedConnection,
+        queue: &mut mpsc::Receiver<Job>,
+    ) -> Result<(), Fault> {
+        let mut in_flight = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(sent) = in_flight.next() => drop(sent?),
+                Some(first) = queue.recv(), if in_flight.len() < BATCHES_IN_FLIGHT => {
+                    let batches = self.gather(first, queue).into_iter().filter(|(_, jobs)| !jobs.is_empty());
+                    in_flight.push(try_join_all(batches.map(|(batch, jobs)| self.send(connection.clone(), batch, jobs))));
+                }
+                else => return Ok(()),
+            }
+        }
     }
-    Ok(())
+
+    /// A cluster takes one script call for each shard, and a single node one for all.
+    fn gather(&self, first: Job, queue: &mut mpsc::Receiver<Job>) -> Vec<(Batch, Vec<Job>)> {
+        let (mut batches, mut next, now) =
+            (Vec::<(Batch, Vec<Job>)>::new(), Some(first), Instant::now());
+        while let Some(job) = next.take() {
+            let place = if self.clustered { job.group.shard() } else { 0 };
+            batches.resize_with(batches.len().max(place + 1), Default::default);
+            let (batch, jobs) = &mut batches[place];
+            // A call that nobody waits for is not charged, but a finish still frees its slots.
+            if job.group.is_correction() || (job.deadline > now && !job.reply.is_closed()) {
+                batch.push(&job.group);
+                jobs.push(job);
+            } else {
+                job.answer(Err(StoreError::Overloaded));
+            }
+            if !batch.is_full() {
+                next = queue.try_recv().ok();
+            }
+        }
+        batches
+    }
+
+    async fn send(
+        &self,
+        mut connection: MultiplexedConnection,
+        batch: Batch,
+        jobs: Vec<Job>,
+    ) -> Result<(), Fault> {
+        let (config, asked) = (&self.shared.config, Instant::now());
+        let times = if config.impose_clock {
+            // Keys expire by Redis's clock, which runs on while the imposed one stands still.
+            Times { now: Some(config.clock.now()), not_after: Micros::MAX, grace: 3600 }
+        } else {
+            let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or(asked);
+            Times { now: None, not_after: self.state.lock().time.at(deadline), grace: 2 }
+        };
+        let reply: Vec<u8> = match CHARGE
+            .run(&mut connection, |command| {
+                batch.write_arguments(command, &self.shared.names, times)
+            })
+            .await
+        {
+            Ok(reply) => reply,
+            Err(error) => return self.fail(jobs, error),
+        };
+        let replayed = batch.replay(jobs.iter().map(|job| &*job.group), times, &reply)?;
+        self.state.lock().time = Estimate(replayed.now, asked);
+        config.stand_in.remember(replayed.records, replayed.now);
+        for (job, outcome) in jobs.into_iter().zip(replayed.outcomes) {
+            // A caller who has left will never get the ticket.
+            if let Err(Ok(outcome)) = job.reply.send(outcome.ok_or(StoreError::Late))
+                && outcome.verdict == Verdict::Admitted
+            {
+                config.stand_in.retry(job.group.undoing(&outcome, true));
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&self, jobs: Vec<Job>, error: RedisError) -> Result<(), Fault> {
+        let code = error.code().unwrap_or_default();
+        let is_redirect = REDIRECTS.contains(&code);
+        if is_redirect || REFUSALS.contains(&code) {
+            jobs.into_iter().for_each(|job| job.answer(Err(StoreError::Down)));
+        }
+        if is_redirect && self.clustered {
+            self.shared.trouble.notify_one();
+            return Ok(());
+        }
+        Err(error.into())
+    }
 }

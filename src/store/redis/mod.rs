@@ -1,140 +1,107 @@
 //! Counters in Redis, shared by all replicas.
 
 mod batch;
+mod config;
 mod directory;
+mod discovery;
+mod keeper;
 mod link;
+mod names;
 mod script;
+mod spread;
+mod stand_in;
 
-use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::future::BoxFuture;
+use arc_swap::ArcSwap;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use redis::IntoConnectionInfo;
-use redis::io::tcp::TcpSettings;
-use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
-use super::{FORMAT_VERSION, Group, Health, Outcome, Store, StoreError, View};
+pub use config::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, Login, RedisConfig, TlsFiles};
+
+use super::{Group, Health, Outcome, PAGE, SHARDS, Store, StoreError, Verdict, View};
 use crate::secret::Secret;
-use crate::time::{Clock, Micros, micros};
+use crate::time::{Micros, micros};
+use keeper::{Keeper, Routes};
+use link::Answer;
+use names::Names;
 
-pub const DEFAULT_PREFIX: &str = "weir";
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(50);
+/// A connection to each node, and the tasks that tend them on the runtime that started it.
+pub struct RedisStore(Arc<Inner>);
 
-const QUEUE_LENGTH: usize = 65_536;
-
-/// How to reach Redis. Stores started from clones of one config count as one replica.
-#[derive(Clone)]
-pub struct RedisConfig {
-    client: redis::Client,
-    replica: u64,
-    /// Offered to the store if it has no secret yet.
-    offered_secret: Secret,
-    /// A secret that all replicas were given. Only its fingerprint is stored.
-    pub secret: Option<Secret>,
-    pub prefix: String,
-    /// The longest that a call waits for Redis.
-    pub timeout: Duration,
-    /// The replica's clock, which serves until Redis has told its time.
-    pub clock: Clock,
-    /// Makes Redis count by `clock` instead of its own, for simulations and tests.
-    pub impose_clock: bool,
-}
-
-impl RedisConfig {
-    pub fn new(url: &str) -> io::Result<Self> {
-        let info = url.into_connection_info().map_err(io::Error::other)?;
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        Ok(Self {
-            client: redis::Client::open(info).map_err(io::Error::other)?,
-            replica: getrandom::u64().map_err(io::Error::other)?,
-            offered_secret: Secret::random()?,
-            secret: None,
-            prefix: DEFAULT_PREFIX.to_owned(),
-            timeout: DEFAULT_TIMEOUT,
-            clock: Clock::system(),
-            impose_clock: false,
-        })
-    }
-}
-
-/// One connection to Redis, and the task that fills its batches.
-pub struct RedisStore {
+struct Inner {
     shared: Arc<Shared>,
-    queue: mpsc::Sender<Job>,
+    routes: ArcSwap<Routes>,
+    known: Mutex<Known>,
 }
 
+/// What the links need too.
 struct Shared {
     config: RedisConfig,
-    key_prefix: String,
-    known: Mutex<Known>,
+    names: Names,
+    /// Has the keeper look for the nodes again soon.
+    trouble: Notify,
 }
 
 /// What Redis last said.
 struct Known {
-    health: Health,
-    connection: Option<redis::aio::MultiplexedConnection>,
     secret: Secret,
+    /// Whether the other replicas have this secret. None until Redis has told.
+    agreed: Option<bool>,
     replicas: u64,
-    /// Redis's time, and the moment at which it was asked for. Counting from the question makes
-    /// the estimate run ahead, so a slow answer never makes the next batch look late.
-    time: (Micros, Instant),
+    time: Estimate,
+    /// Why there is no link, or no agreement.
+    unfound: String,
 }
 
-struct Job {
-    group: Arc<Group>,
-    deadline: Instant,
-    reply: oneshot::Sender<Result<Outcome, StoreError>>,
+/// A node's time, and the moment at which it was asked for. Counting from the question makes the
+/// estimate run ahead, so a slow answer never makes the next batch look late.
+#[derive(Clone, Copy)]
+struct Estimate(Micros, Instant);
+
+impl Estimate {
+    fn at(self, moment: Instant) -> Micros {
+        self.0 + micros(moment.saturating_duration_since(self.1))
+    }
 }
 
 impl RedisStore {
     /// Returns after the first attempt to connect, and keeps trying if that failed.
     pub async fn start(config: RedisConfig) -> Self {
         let known = Known {
-            health: Health::Down(String::new()),
-            connection: None,
             secret: config.secret.unwrap_or(config.offered_secret),
+            agreed: None,
             replicas: 1,
-            time: (config.clock.now(), Instant::now()),
+            time: Estimate(config.clock.now(), Instant::now()),
+            unfound: String::new(),
         };
-        let key_prefix = format!("{}:{FORMAT_VERSION}:", config.prefix);
-        let shared = Arc::new(Shared { config, key_prefix, known: Mutex::new(known) });
-        let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
-        let connection = link::connect(&shared).await;
-        tokio::spawn(link::run(shared.clone(), connection, jobs));
-        Self { shared, queue }
-    }
-
-    fn meta_connection(&self) -> Result<redis::aio::MultiplexedConnection, StoreError> {
-        let known = self.shared.known.lock();
-        known.connection.clone().filter(|_| known.health == Health::Up).ok_or(StoreError::Down)
-    }
-}
-
-impl Shared {
-    fn meta_key(&self, name: &str) -> String {
-        format!("{}{{meta}}{name}", self.key_prefix)
-    }
-}
-
-impl Known {
-    fn time_at(&self, moment: Instant) -> Micros {
-        self.time.0 + micros(moment.saturating_duration_since(self.time.1))
+        let shared =
+            Arc::new(Shared { names: Names::new(&config.prefix), config, trouble: Notify::new() });
+        let store =
+            Arc::new(Inner { shared, routes: ArcSwap::default(), known: Mutex::new(known) });
+        let mut keeper = Keeper::new(&store);
+        keeper.tend(&store).await;
+        tokio::spawn(keeper.run(Arc::downgrade(&store)));
+        Self(store)
     }
 }
 
 impl Store for RedisStore {
     fn view(&self) -> View {
-        let (config, known) = (&self.shared.config, self.shared.known.lock());
-        let now =
-            if config.impose_clock { config.clock.now() } else { known.time_at(Instant::now()) };
-        View { now, secret: known.secret, replicas: known.replicas }
+        let (now, sharded) = (self.0.now(), self.0.routes.load().clustered);
+        let known = self.0.known.lock();
+        View { now, secret: known.secret, replicas: known.replicas, sharded }
     }
 
     fn health(&self) -> Health {
-        self.shared.known.lock().health.clone()
+        self.0.health()
+    }
+
+    fn may_evict(&self) -> bool {
+        self.0.routes.load().links().flatten().any(|link| link.may_evict())
     }
 
     fn apply(
@@ -142,19 +109,149 @@ impl Store for RedisStore {
         group: Arc<Group>,
         deadline: Option<Instant>,
     ) -> BoxFuture<'_, Result<Outcome, StoreError>> {
-        Box::pin(async move {
-            if self.shared.known.lock().health != Health::Up {
-                return Err(StoreError::Down);
+        let patience = Instant::now() + self.0.shared.config.timeout;
+        Box::pin(self.0.apply(group, deadline.map_or(patience, |deadline| deadline.min(patience))))
+    }
+
+    fn correct_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
+        self.0.correct_locally(group, weight)
+    }
+}
+
+impl Inner {
+    fn now(&self) -> Micros {
+        let config = &self.shared.config;
+        if config.impose_clock {
+            config.clock.now()
+        } else {
+            self.known.lock().time.at(Instant::now())
+        }
+    }
+
+    /// Keys made with a secret that the others lack would be counted apart from theirs.
+    fn has_secret(&self) -> bool {
+        self.known.lock().agreed.unwrap_or(self.shared.config.secret.is_some())
+    }
+
+    fn health(&self) -> Health {
+        let routes = self.routes.load();
+        let fault = routes.links().flatten().find_map(|link| link.fault());
+        let is_whole = routes.links().all(|link| link.is_some()) && self.has_secret();
+        let known = self.known.lock();
+        match fault {
+            _ if known.agreed == Some(false) => Health::WrongSecret,
+            Some(cause) => Health::Down(cause),
+            None if is_whole => Health::Up,
+            None if known.unfound.is_empty() => Health::Down("some slots have no node".into()),
+            None => Health::Down(known.unfound.clone()),
+        }
+    }
+
+    async fn apply(
+        self: &Arc<Self>,
+        group: Arc<Group>,
+        deadline: Instant,
+    ) -> Result<Outcome, StoreError> {
+        if !self.routes.load().clustered
+            || group.keys().all(|(key, _)| key.shard() == group.shard())
+        {
+            self.apply_on_one_node(group, deadline).await
+        } else if group.claim.is_some() {
+            let finishing = tokio::spawn(self.clone().finish_in_parts(group));
+            timeout_at(deadline.into(), finishing)
+                .await
+                .map_err(|_| StoreError::Timeout)?
+                .map_err(|_| StoreError::Lost)?
+        } else {
+            Box::pin(self.check_in_parts(&group, deadline)).await
+        }
+    }
+
+    /// On a timeout it also returns the answer that is still to come.
+    async fn ask(
+        &self,
+        group: Arc<Group>,
+        deadline: Instant,
+    ) -> Result<Outcome, (StoreError, Option<Answer>)> {
+        let sent = match self.routes.load().link(group.shard()) {
+            Some(link) if self.has_secret() => link.send(group, deadline),
+            _ => Err(StoreError::Down),
+        };
+        let mut answer = sent.map_err(|error| (error, None))?;
+        match timeout_at(deadline.into(), &mut answer).await {
+            Ok(answer) => answer.unwrap_or(Err(StoreError::Lost)).map_err(|error| (error, None)),
+            Err(_) => Err((StoreError::Timeout, Some(answer))),
+        }
+    }
+
+    async fn apply_on_one_node(
+        self: &Arc<Self>,
+        group: Arc<Group>,
+        deadline: Instant,
+    ) -> Result<Outcome, StoreError> {
+        let (error, pending) = match self.ask(group.clone(), deadline).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(failure) => failure,
+        };
+        let mut local = Err(error);
+        if group.falls_back {
+            let replicas = self.known.lock().replicas;
+            let brief_slots = replicas > 1 || self.routes.load().clustered;
+            local = self.shared.config.stand_in.apply(&group, replicas, brief_slots, || self.now());
+        }
+        let passed = local.as_ref().is_ok_and(|local| local.verdict == Verdict::Admitted);
+        match pending {
+            None => self.make_up(&group, Err(error), passed),
+            Some(answer) => {
+                let store = self.clone();
+                tokio::spawn(async move {
+                    store.make_up(&group, answer.await.unwrap_or(Err(StoreError::Lost)), passed)
+                });
             }
-            let patience = Instant::now() + self.shared.config.timeout;
-            let deadline = deadline.map_or(patience, |deadline| deadline.min(patience));
-            let (reply, answer) = oneshot::channel();
-            self.queue.try_send(Job { group, deadline, reply }).map_err(|error| match error {
-                TrySendError::Full(_) => StoreError::Overloaded,
-                TrySendError::Closed(_) => StoreError::Down,
-            })?;
-            let answer = tokio::time::timeout_at(deadline.into(), answer).await;
-            answer.map_err(|_| StoreError::Timeout)?.map_err(|_| StoreError::Down)?
-        })
+        }
+        local.map(|local| Outcome { fault: Some(error), ..local })
+    }
+
+    /// Squares what Redis did in the end with what the caller was told without it. What may have
+    /// been applied is never sent again, but for a claim, which Redis takes only once.
+    fn make_up(&self, group: &Group, in_redis: Result<Outcome, StoreError>, passed: bool) {
+        let stand_in = &self.shared.config.stand_in;
+        match in_redis {
+            Ok(_) if group.is_correction() => {}
+            // A call that passed without Redis got no ticket for Redis's slots.
+            Ok(outcome) if outcome.verdict == Verdict::Admitted => {
+                stand_in.retry(group.undoing(&outcome, passed))
+            }
+            Err(StoreError::Lost) if group.claim.is_none() => {}
+            Err(_) if group.is_correction() => stand_in.retry(group.clone()),
+            _ if passed => stand_in.owe(group, self.now()),
+            _ => {}
+        }
+    }
+
+    fn correct_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
+        let stand_in = &self.shared.config.stand_in;
+        let outcome = stand_in.apply(group, weight, false, || self.now())?;
+        if outcome.verdict == Verdict::Admitted {
+            stand_in.owe(group, outcome.now);
+        }
+        Ok(outcome)
+    }
+
+    /// Sends each shard that is usable what it has missed.
+    async fn catch_up(self: &Arc<Self>) {
+        let is_usable = |shard: &usize| {
+            self.has_secret()
+                && self.routes.load().link(*shard).is_some_and(|link| link.fault().is_none())
+        };
+        let now = self.now();
+        let missed: Vec<_> = (0..SHARDS)
+            .filter(is_usable)
+            .flat_map(|shard| self.shared.config.stand_in.take_backlog(shard, now))
+            .collect();
+        for page in missed.chunks(PAGE) {
+            let deadline = Instant::now() + self.shared.config.timeout;
+            join_all(page.iter().map(|group| self.apply(Arc::new(group.clone()), deadline))).await;
+        }
     }
 }

@@ -16,10 +16,7 @@ fn store(max_keys: usize) -> (MemoryStore, Clock) {
 async fn spend(store: &MemoryStore, caller: usize, amount: u64) -> Result<Verdict, StoreError> {
     let charge =
         Charge::new(key(caller), Meter::Sliding { length: MINUTE }, Mode::Enforce, amount, 10);
-    store
-        .apply(Arc::new(Group { charges: vec![charge], claim: None }), None)
-        .await
-        .map(|outcome| outcome.verdict)
+    store.apply(Arc::new(Group::of(vec![charge])), None).await.map(|outcome| outcome.verdict)
 }
 
 #[tokio::test]

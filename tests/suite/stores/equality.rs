@@ -94,7 +94,7 @@ impl World {
                 _ => charge,
             }
         });
-        Group { charges: charges.collect(), claim }
+        Group { charges: charges.collect(), claim, ..Group::default() }
     }
 
     fn claim(&mut self, now: Micros) -> Claim {

@@ -76,7 +76,7 @@ async fn the_store_follows_the_model(kind: StoreKind) {
                     ceilings[index],
                 )
             };
-            let group = Group { charges: chosen.iter().map(charge).collect(), claim: None };
+            let group = Group::of(chosen.iter().map(charge).collect());
             if group.charges.is_empty() {
                 continue;
             }

@@ -167,7 +167,9 @@ impl Weir {
         let process = Process::start(|folder| {
             let mut command = Self::command();
             command.arg("serve").arg("--config").arg(config(folder)).args(arguments);
-            command.args([format!("--grpc={grpc}"), format!("--http={http}")]);
+            command
+                .env("WEIR_DRAIN_TIME", "300ms")
+                .args([format!("--grpc={grpc}"), format!("--http={http}")]);
             command.args(given.is_none().then(|| format!("--admin={admin}")));
             command
         });

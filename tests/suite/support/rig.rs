@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weir::limiter::Bounds;
 use weir::policy::{KeyDigest, Policy};
 use weir::secret::Secret;
 use weir::server::{Addresses, Backend, Server, Settings};
@@ -59,7 +58,7 @@ impl TestStore {
 
 /// A busy test machine must not look like an outage.
 pub fn patient(redis: &Redis) -> RedisConfig {
-    let mut config = RedisConfig::new(&redis.url()).unwrap();
+    let mut config = RedisConfig::new(&redis.url(), DEFAULT_MAX_KEYS).unwrap();
     config.timeout = Duration::from_secs(30);
     config
 }
@@ -85,12 +84,8 @@ pub fn parse(policy: &str) -> Policy {
 pub fn settings(backend: Backend) -> Settings {
     let any = ([127, 0, 0, 1], 0).into();
     Settings {
-        backend,
-        addresses: Addresses { grpc: any, http: any, admin: any },
         workers: NonZeroUsize::MIN,
-        bounds: Bounds::default(),
-        admin_token: None,
-        webhook: None,
+        ..Settings::new(backend, Addresses { grpc: any, http: any, admin: any })
     }
 }
 

@@ -1,0 +1,116 @@
+//! The flags that choose the store.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use clap::Args;
+
+use crate::policy::Span;
+use crate::secret::Secret;
+use crate::server::Backend;
+use crate::store::{DEFAULT_MAX_KEYS, DEFAULT_PREFIX, Login, MemoryStore, RedisConfig, TlsFiles};
+use crate::time::Clock;
+
+#[derive(Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreOptions {
+    /// Count in Redis instead of in memory: redis://HOST, rediss://HOST, unix:///PATH, nodes of a
+    /// cluster as redis://HOST,HOST, or redis+sentinel://HOST,HOST/NAME
+    #[arg(long, env = "WEIR_REDIS", value_name = "URL", hide_env_values = true)]
+    redis: Option<String>,
+    /// The longest that a call waits for Redis, unless its own deadline is nearer
+    #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "50ms")]
+    redis_timeout: Span,
+    /// What weir's keys in Redis start with
+    #[arg(long, env = "WEIR_REDIS_PREFIX", value_name = "TEXT", default_value = DEFAULT_PREFIX)]
+    redis_prefix: String,
+    /// A file with the password; the user is in the URL, as in redis://USER@HOST
+    #[arg(long, env = "WEIR_REDIS_PASSWORD_FILE", value_name = "PATH", requires = "redis")]
+    redis_password_file: Option<PathBuf>,
+    /// The user for the sentinels
+    #[arg(long, env = "WEIR_REDIS_SENTINEL_USER", value_name = "NAME", requires = "redis")]
+    redis_sentinel_user: Option<String>,
+    /// A file with the password for the sentinels
+    #[arg(
+        long,
+        env = "WEIR_REDIS_SENTINEL_PASSWORD_FILE",
+        value_name = "PATH",
+        requires = "redis"
+    )]
+    redis_sentinel_password_file: Option<PathBuf>,
+    /// The authority of Redis's certificate [default: the system's]
+    #[arg(long, env = "WEIR_REDIS_CA", value_name = "PATH", requires = "redis")]
+    redis_ca: Option<PathBuf>,
+    /// A client certificate to show Redis
+    #[arg(long, env = "WEIR_REDIS_CERT", value_name = "PATH", requires_all = ["redis", "redis_key"])]
+    redis_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "WEIR_REDIS_KEY", value_name = "PATH", requires = "redis_cert")]
+    redis_key: Option<PathBuf>,
+    /// The secret for digests and tickets, the same on every replica [default: made once, and kept in the store]
+    #[arg(long, env = "WEIR_SECRET_FILE", value_name = "PATH")]
+    secret_file: Option<PathBuf>,
+    /// Without Redis, keep quotas and overrides in this file
+    #[arg(long, env = "WEIR_STATE_FILE", value_name = "PATH", conflicts_with = "redis")]
+    state_file: Option<PathBuf>,
+    /// The most counters kept in memory
+    #[arg(long, env = "WEIR_MAX_KEYS", value_name = "N", default_value_t = DEFAULT_MAX_KEYS)]
+    max_keys: usize,
+}
+
+fn about(flag: &str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("{flag}: {error}"))
+}
+
+impl StoreOptions {
+    pub fn backend(self) -> io::Result<Backend> {
+        let secret =
+            self.secret_file.map(|path| fs::read(path).and_then(|text| Secret::from_text(&text)));
+        let secret = secret.transpose().map_err(about("--secret-file"))?;
+        let Some(url) = &self.redis else {
+            let store = match &self.state_file {
+                Some(path) => {
+                    MemoryStore::with_state_file(path, secret, Clock::system(), self.max_keys)
+                        .map_err(about("--state-file"))?
+                }
+                None => {
+                    tracing::info!(
+                        "quotas and overrides live in memory and end with this process; --redis or --state-file keeps them"
+                    );
+                    MemoryStore::new(
+                        secret.map_or_else(Secret::random, Ok)?,
+                        Clock::system(),
+                        self.max_keys,
+                    )
+                }
+            };
+            return Ok(Backend::Memory(Arc::new(store)));
+        };
+
+        let mut config = RedisConfig::new(url, self.max_keys).map_err(about("--redis"))?;
+        config.secret = secret;
+        config.prefix = self.redis_prefix;
+        config.timeout = Duration::from_micros(self.redis_timeout.0);
+        config.login.password_file = self.redis_password_file;
+        config.sentinel_login = Login {
+            user: self.redis_sentinel_user,
+            password: None,
+            password_file: self.redis_sentinel_password_file,
+        };
+        let files =
+            TlsFiles { authority: self.redis_ca, identity: self.redis_cert.zip(self.redis_key) };
+        match &mut config.tls {
+            Some(tls) => *tls = files,
+            None if files.authority.is_none() && files.identity.is_none() => {}
+            None => {
+                return Err(io::Error::other(
+                    "certificates for Redis need a URL that starts with rediss",
+                ));
+            }
+        }
+        config.check().map_err(about("--redis"))?;
+        Ok(Backend::Redis(Box::new(config)))
+    }
+}

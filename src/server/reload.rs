@@ -1,0 +1,102 @@
+//! Keeps a running replica on the policy in its files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::Signal;
+
+use super::Server;
+use super::stamp::Stamp;
+use crate::policy::{self, Policy, PolicyError, Source};
+
+/// A change is taken once it has stood for one of these.
+const LOOK_PERIOD: Duration = Duration::from_millis(200);
+/// A file that has only lost its end may still be being written, and must stand for longer.
+const CUT_SHORT_WAIT: Duration = Duration::from_secs(10);
+
+pub struct PolicyFiles {
+    path: PathBuf,
+    /// What the running policy was made from.
+    sources: Arc<Vec<Source>>,
+    /// Of the last attempt, whatever came of it.
+    tried: Stamp,
+}
+
+enum Reading {
+    Unchanged,
+    Changed(Vec<Source>, Policy),
+    CutShort,
+}
+
+impl PolicyFiles {
+    pub fn open(path: PathBuf) -> Result<(Self, Policy), PolicyError> {
+        let mut files = Self { path, sources: Arc::default(), tried: Stamp::default() };
+        files.tried = files.stamp();
+        files.sources = Arc::new(Source::read_all(&files.path)?);
+        let policy = Policy::compile(&files.path, &files.sources)?;
+        Ok((files, policy))
+    }
+
+    fn stamp(&self) -> Stamp {
+        Stamp::of(policy::files(&self.path).unwrap_or_default())
+    }
+
+    /// Reloads when the files have changed, and at once on the signal.
+    pub async fn follow(mut self, server: &Server, mut hangup: Signal) {
+        let (mut seen, mut since, mut cut_short) = (self.tried.clone(), Instant::now(), false);
+        loop {
+            let signalled = tokio::time::timeout(LOOK_PERIOD, hangup.recv()).await.is_ok();
+            let stamp = self.stamp();
+            let has_stood = std::mem::replace(&mut seen, stamp.clone()) == stamp;
+            if !has_stood {
+                since = Instant::now();
+            }
+            let is_meant = signalled || since.elapsed() > CUT_SHORT_WAIT;
+            if signalled || (has_stood && (stamp != self.tried || (cut_short && is_meant))) {
+                self.tried = stamp;
+                cut_short = self.reload(server, is_meant).await;
+            }
+        }
+    }
+
+    /// Returns whether it is waiting to see if a shortened file grows again.
+    async fn reload(&mut self, server: &Server, is_meant: bool) -> bool {
+        let (path, earlier) = (self.path.clone(), self.sources.clone());
+        let reading = tokio::task::spawn_blocking(move || {
+            let sources = Source::read_all(&path)?;
+            if sources == *earlier {
+                return Ok(Reading::Unchanged);
+            }
+            let policy = Policy::compile(&path, &sources)?;
+            match sources
+                .iter()
+                .find(|source| earlier.iter().any(|earlier| source.is_cut_short(earlier)))
+            {
+                Some(source) if source.ends_mid_line() => {
+                    Err(source.error("it breaks off in the middle of a line of the last version"))
+                }
+                Some(_) if !is_meant => Ok(Reading::CutShort),
+                _ => Ok(Reading::Changed(sources, policy)),
+            }
+        });
+        match reading
+            .await
+            .map_err(|error| error.to_string())
+            .and_then(|reading| reading.map_err(|error| error.to_string()))
+        {
+            Ok(Reading::Unchanged) => server.keep_policy(None),
+            Ok(Reading::Changed(sources, policy)) => {
+                self.sources = Arc::new(sources);
+                server.set_policy(policy);
+            }
+            Ok(Reading::CutShort) => {
+                let wait = CUT_SHORT_WAIT.as_secs();
+                server.keep_policy(Some(format!("a file has only lost its end, and may be half-written; it is taken after {wait} s or on SIGHUP")));
+                return true;
+            }
+            Err(cause) => server.keep_policy(Some(cause)),
+        }
+        false
+    }
+}
