@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # `need PROGRAM [--debian PACKAGE] [--conda PACKAGE] [--pypi PACKAGE]` puts a program on PATH, from
-# the first source that has it. All but Debian's packages go into the user's cache folder.
+# the first source that has it. All but Debian's packages go into the user's cache folder. A name may
+# end in a version, as `redis-server-8` does, to stand beside another version of the program.
 
 tools="${WEIR_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/weir-tools}"
 export PATH="$PATH:/usr/sbin:$tools/bin"
@@ -21,7 +22,7 @@ from_conda() {
   local installer
   installer=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   "$installer" create -y -q -p "$tools/$2" --override-channels -c conda-forge "$1" >/dev/null &&
-    ln -sf "$tools/$2/bin/$2" "$tools/bin/$2"
+    ln -sf "$tools/$2/bin/${2%-[0-9]*}" "$tools/bin/$2"
 }
 
 from_pypi() {

@@ -187,8 +187,6 @@ impl Running {
     }
 
     pub fn peak_memory_mib(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.server.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+        self.server.memory_mib("VmHWM")
     }
 }

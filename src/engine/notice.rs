@@ -57,9 +57,11 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 /// For a decision or a settlement that the store has applied.
 pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
     let Some(domain) = decision.domain else { return };
-    for standing in decision.standings.iter().filter(|each| {
-        each.amount > 0 && !each.local && matches!(each.allowance.kind, Kind::Quota { .. })
-    }) {
+    for standing in decision
+        .standings
+        .iter()
+        .filter(|each| each.amount > 0 && matches!(each.allowance.kind, Kind::Quota { .. }))
+    {
         let Standing { limit, allowance, used, size, amount, .. } = *standing;
         let tenant = decision.tenant.as_ref().filter(|_| limit.per.contains(&AttributeId::TENANT));
         // The time's last digits serve as dice.
@@ -73,6 +75,10 @@ pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
                 until,
             };
             emit(Notice::Consumer { domain: domain.name.clone(), consumer });
+        }
+        // A replica's own share of the count says nothing about the whole.
+        if standing.local {
+            continue;
         }
         for (event, threshold) in marks(limit, allowance, size)
             .filter(|(_, mark)| (used.saturating_sub(amount) + 1..=used).contains(mark))

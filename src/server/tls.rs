@@ -90,13 +90,17 @@ impl Tls {
 
 impl TlsSettings {
     fn load(&self) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
         let builder = match &self.client_authority {
-            None => ServerConfig::builder().with_no_client_auth(),
+            None => builder.with_no_client_auth(),
             Some(path) => {
                 let mut authorities = RootCertStore::empty();
                 authorities.add_parsable_certificates(certificates(path)?);
-                ServerConfig::builder().with_client_cert_verifier(
-                    WebPkiClientVerifier::builder(authorities.into()).build()?,
+                builder.with_client_cert_verifier(
+                    WebPkiClientVerifier::builder_with_provider(authorities.into(), provider)
+                        .build()?,
                 )
             }
         };

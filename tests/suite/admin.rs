@@ -175,7 +175,8 @@ async fn the_api_is_guarded_and_metrics_are_not() {
         format!("--admin-token-file={}", write(folder.path(), "token", "sesame\r\n").display());
     let open = format!("--admin=0.0.0.0:{}", free_port());
     type Header = (&'static str, &'static str);
-    let cases: [(&[&str], &[(Header, u16)]); 3] = [
+    type Calls = &'static [(Header, u16)];
+    let cases: [(&[&str], Calls); 3] = [
         (
             &[],
             &[

@@ -1,5 +1,7 @@
+pub mod certificates;
 pub mod client;
 pub mod envoy;
+pub mod fleet;
 pub mod process;
 pub mod rig;
 

@@ -32,6 +32,7 @@ pub fn program(name: &str) -> Command {
 
 pub struct Process {
     child: Child,
+    command: Command,
     pub folder: TempDir,
 }
 
@@ -49,10 +50,22 @@ impl Process {
                 command.get_program()
             )
         });
-        Self { child, folder }
+        Self { child, command, folder }
     }
 
     pub fn listening(mut self, port: u16) -> Self {
+        self.wait_for(port);
+        self
+    }
+
+    /// Kills the program, and starts it again on the same files with any further arguments.
+    pub fn restart(&mut self, port: u16, more: &[&str]) {
+        self.kill();
+        self.child = self.command.args(more).spawn().unwrap();
+        self.wait_for(port);
+    }
+
+    fn wait_for(&mut self, port: u16) {
         let started = Instant::now();
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
             let alive = self.child.try_wait().unwrap().is_none();
@@ -63,10 +76,15 @@ impl Process {
             );
             thread::sleep(Duration::from_millis(5));
         }
-        self
     }
 
-    #[allow(dead_code, reason = "the benchmark reads CPU time by it")]
+    /// A line of the kernel's status, such as `VmRSS`.
+    pub fn memory_mib(&self, kind: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -105,6 +123,7 @@ pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
 pub struct Redis {
     pub process: Process,
     pub port: u16,
+    pub password: Option<String>,
 }
 
 impl Redis {
@@ -130,16 +149,33 @@ impl Redis {
             command.args(arguments);
             command
         });
-        Self { process: process.listening(port), port }
+        let password = arguments
+            .windows(2)
+            .find(|pair| pair[0] == "--requirepass")
+            .map(|pair| pair[1].to_owned());
+        Self { process: process.listening(port), port, password }
+    }
+
+    /// On another loopback address, beside a server that has the same port.
+    pub fn start_at(address: &str, port: u16) -> Self {
+        Self::start_with(port, &["--bind", address])
     }
 
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    pub fn try_run<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        let url = format!(
+            "redis://:{}@127.0.0.1:{}",
+            self.password.as_deref().unwrap_or_default(),
+            self.port
+        );
+        redis::Cmd::new().arg(words).query(&mut redis::Client::open(url)?.get_connection()?)
+    }
+
     pub fn run<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::Cmd::new().arg(words).query(&mut connection).unwrap()
+        self.try_run(words).unwrap_or_else(|error| panic!("{words:?}: {error}"))
     }
 }
 

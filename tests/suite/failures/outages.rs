@@ -2,34 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::{POLICY, passes, until_counting};
 use crate::support::client::{Client, descriptor, envoy_call};
 use crate::support::process::{Redis, Weir, free_port, write};
 use crate::support::within;
-
-const POLICY: &str = "
-domain: api
-routes: [{ name: browse }, { name: pay, on_failure: deny }]
-limits:
-  - { name: hourly, per: tenant, window: 200/h }
-  - { name: three, per: user, window: 3/h }
-  - { name: jobs, per: worker, concurrent: 1 }";
-
-pub async fn until_counting(client: &Client) {
-    within(5, "counting resumes", async || {
-        client.metric("weir_fallback_mode").await == 0.0
-            && client.check("route=pay tenant=probe cost=0").await.passed()
-    })
-    .await;
-}
-
-async fn passes(client: &Client, calls: usize, call: &str) -> usize {
-    let answers = stream::iter(0..calls).map(|_| client.check(call)).buffer_unordered(20);
-    answers.filter(|answer| std::future::ready(answer.passed())).count().await
-}
 
 async fn assert_each_route_follows_its_rule(client: &Client) {
     let (browse, pay) = tokio::join!(

@@ -1,0 +1,329 @@
+//! Reloads, rollouts, TLS, and the limits on what a replica takes.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::support::certificates::Authority;
+use crate::support::client::{Answer, Client, descriptor, envoy_call};
+use crate::support::process::{Weir, free_port, write};
+use crate::support::within;
+
+fn policy(size: &str) -> String {
+    format!("domain: api\nlimits:\n  - {{ name: hourly, per: tenant, window: {size} }}\n")
+}
+
+async fn passes(client: &Client, calls: usize) -> usize {
+    futures_util::future::join_all((0..calls).map(|_| client.check("tenant=a")))
+        .await
+        .iter()
+        .filter(|answer| answer.passed())
+        .count()
+}
+
+async fn until_limit_is(client: &Client, size: u64) {
+    within(2, "the new policy applies", async || {
+        client.check("tenant=probe cost=0").await.limit("hourly")["limit"] == size
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_bad_reload_is_loud_and_changes_nothing() {
+    let good = policy("5/h") + "  - { name: other, per: user, window: 5/h }\n";
+    let weir = Weir::start(&good, &[]);
+    let (client, folder) = (Client::of(&weir), weir.process.folder.path());
+    assert_eq!(passes(&client, 2).await, 2);
+    let mid_line = format!("{}  - name: third\n    per: user\n    concurrent: 10", good);
+    write(folder, "policy.yaml", &format!("{mid_line}0\n"));
+    within(2, "a good file is taken", async || {
+        client.metric("weir_policy_reloads_total result=applied").await == 1.0
+    })
+    .await;
+
+    let saves = [
+        (&*policy("5/huor"), "policy.yaml:3"),
+        ("", "no policy here"),
+        (&mid_line, "breaks off"),
+        (&policy("5/h"), "may be half-written"),
+    ];
+    for (text, cause) in saves {
+        write(folder, "policy.yaml", text);
+        within(2, cause, async || client.get("/readyz").await.text.contains(cause)).await;
+        let status = Answer::to(client.http.get(format!("{}/v1/status", client.admin_url))).await;
+        assert!(weir.process.output().contains(cause) && status.text.contains(cause));
+        assert_eq!(
+            (
+                client.metric("weir_policy_reload_failed").await,
+                client.check("user=u cost=0").await.left("other")
+            ),
+            (1.0, 5)
+        );
+    }
+    assert_eq!(passes(&client, 9).await, 3);
+
+    weir.process.signal(Signal::HUP);
+    within(2, "the signal says that it is meant", async || {
+        client.metric("weir_policy_reload_failed").await == 0.0
+    })
+    .await;
+    assert_eq!(client.check("user=u").await.body["limits"], serde_json::json!([]));
+    write(folder, "policy.yaml", &policy("7/h"));
+    until_limit_is(&client, 7).await;
+    assert_eq!(passes(&client, 9).await, 2);
+}
+
+fn mount(folder: &Path, version: &str, size: &str) {
+    fs::create_dir_all(folder.join(version)).unwrap();
+    write(&folder.join(version), "policy.yaml", &policy(size));
+    symlink(version, folder.join("..data_tmp")).unwrap();
+    fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
+}
+
+#[tokio::test]
+async fn a_kubernetes_mount_loads_once_and_follows_its_link() {
+    for config in ["mount", "mount/policy.yaml"] {
+        let mounted = |folder: &Path| {
+            mount(&folder.join("mount"), "..2028_01_10", "5/h");
+            symlink("..data/policy.yaml", folder.join("mount/policy.yaml")).unwrap();
+            folder.join(config)
+        };
+        let weir = Weir::start_on(free_port(), mounted, &[]);
+        let client = Client::of(&weir);
+        assert_eq!(passes(&client, 9).await, 5);
+        mount(&weir.process.folder.path().join("mount"), "..2028_01_11", "9/h");
+        until_limit_is(&client, 9).await;
+        assert_eq!(passes(&client, 9).await, 4);
+    }
+}
+
+/// Sends each connection to the next replica that is ready, as a Kubernetes service does.
+async fn balancer(replicas: Arc<std::sync::Mutex<Vec<(u16, Client)>>>) -> u16 {
+    let (listener, turn) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), AtomicUsize::new(0));
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let known = replicas.lock().unwrap().clone();
+            for (grpc, client) in
+                known.iter().cycle().skip(turn.fetch_add(1, Ordering::SeqCst)).take(known.len())
+            {
+                if client
+                    .http
+                    .get(format!("{}/readyz", client.http_url))
+                    .send()
+                    .await
+                    .is_ok_and(|ready| ready.status() == 200)
+                {
+                    let mut far = TcpStream::connect(("127.0.0.1", *grpc)).await.unwrap();
+                    [&near, &far].into_iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+                    tokio::spawn(async move {
+                        tokio::io::copy_bidirectional(&mut near, &mut far).await
+                    });
+                    break;
+                }
+            }
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
+    let start =
+        || Weir::start(&policy("1000000/h"), &["--max-connection-age=1s", "--drain-time=500ms"]);
+    let listed = |weir: &Weir| (weir.grpc, Client::of(weir));
+    let mut replicas = vec![start(), start()];
+    let known = Arc::new(std::sync::Mutex::new(replicas.iter().map(listed).collect::<Vec<_>>()));
+    let (port, running) = (balancer(known.clone()).await, Arc::new(AtomicBool::new(true)));
+    // Five callers, each at 100 calls a second. A call that fails ends its caller with a panic.
+    let callers = [(); 5].map(|()| {
+        let (client, running) = (Client::new(port, 0, 0), running.clone());
+        tokio::spawn(async move {
+            let mut pace = tokio::time::interval(Duration::from_millis(10));
+            while running.load(Ordering::SeqCst) {
+                pace.tick().await;
+                assert_eq!(
+                    client
+                        .should_rate_limit(envoy_call([descriptor("tenant=a")]))
+                        .await
+                        .overall_code,
+                    1
+                );
+            }
+        })
+    });
+
+    for _ in 0..2 {
+        let (mut old, signalled) = (replicas.remove(0), Instant::now());
+        let client = Client::of(&old);
+        within(30, "it has calls", async || client.metric("weir_decisions_total").await > 20.0)
+            .await;
+        old.process.signal(Signal::TERM);
+        within(2, "it turns unready", async || client.get("/readyz").await.status == 503).await;
+        assert_eq!(client.get("/healthcheck").await.status, 200);
+        assert!(
+            tokio::task::spawn_blocking(move || old.process.wait()).await.unwrap().success()
+                && signalled.elapsed().as_secs() < 35
+        );
+        replicas.push(tokio::task::spawn_blocking(start).await.unwrap());
+        *known.lock().unwrap() = replicas.iter().map(listed).collect();
+    }
+    let third = tokio::task::spawn_blocking(start).await.unwrap();
+    known.lock().unwrap().push(listed(&third));
+    within(3, "the third replica gets calls", async || {
+        Client::of(&third).metric("weir_decisions_total").await > 0.0
+    })
+    .await;
+    running.store(false, Ordering::SeqCst);
+    futures_util::future::try_join_all(callers).await.unwrap();
+}
+
+#[tokio::test]
+async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
+    let (authority, next) = (Authority::new(), Authority::new());
+    let [certificate, key] = authority.issue("weir");
+    let flags = [
+        "--tls-cert",
+        &certificate,
+        "--tls-key",
+        &key,
+        "--tls-client-ca",
+        &authority.certificate,
+        "--tls-client-name=envoy",
+    ];
+    let weir = Weir::start(&policy("5/h"), &flags);
+    let answers = async |port: u16, trusted: &Authority, identity: Option<[String; 2]>| {
+        let trusted =
+            reqwest::Certificate::from_pem(&fs::read(&trusted.certificate).unwrap()).unwrap();
+        let identity = identity.map(|files| {
+            reqwest::Identity::from_pem(&files.map(|file| fs::read(file).unwrap()).concat())
+                .unwrap()
+        });
+        let client = identity.into_iter().fold(
+            reqwest::Client::builder().no_proxy().tls_certs_only([trusted]),
+            |client, identity| client.identity(identity),
+        );
+        client
+            .build()
+            .unwrap()
+            .get(format!("https://127.0.0.1:{port}/healthcheck"))
+            .send()
+            .await
+            .is_ok()
+    };
+    assert!(
+        answers(weir.http, &authority, Some(authority.issue("envoy"))).await
+            && answers(weir.admin, &authority, Some(authority.issue("envoy"))).await
+    );
+    for identity in [None, Some(authority.issue("somebody-else")), Some(next.issue("envoy"))] {
+        assert!(!answers(weir.http, &authority, identity).await);
+    }
+    let [own, own_key] = authority.issue("envoy").map(|file| fs::read(file).unwrap());
+    let tls = tonic::transport::ClientTlsConfig::new().ca_certificate(
+        tonic::transport::Certificate::from_pem(fs::read(&authority.certificate).unwrap()),
+    );
+    let endpoint =
+        tonic::transport::Endpoint::from_shared(format!("https://127.0.0.1:{}", weir.grpc))
+            .unwrap();
+    let channel = endpoint
+        .tls_config(tls.identity(tonic::transport::Identity::from_pem(own, own_key)))
+        .unwrap()
+        .connect_lazy();
+    assert_eq!(
+        Client { channel, ..Client::of(&weir) }
+            .should_rate_limit(envoy_call([descriptor("tenant=a")]))
+            .await
+            .overall_code,
+        1
+    );
+
+    let [new_certificate, new_key] = next.issue("weir");
+    fs::copy(new_certificate, &certificate).unwrap();
+    within(3, "half a change is refused", async || {
+        weir.process.output().contains("keeping the old ones")
+    })
+    .await;
+    assert!(answers(weir.http, &authority, Some(authority.issue("envoy"))).await);
+    fs::copy(new_key, &key).unwrap();
+    within(3, "the new certificate is served", async || {
+        answers(weir.http, &next, Some(authority.issue("envoy"))).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_closed_at_once() {
+    let weir = Weir::start(&policy("5/h"), &["--max-connections=3"]);
+    let mut sockets = Vec::new();
+    for _ in 0..4 {
+        sockets.push(TcpStream::connect(("127.0.0.1", weir.grpc)).await.unwrap());
+    }
+    let mut greetings = Vec::new();
+    for socket in &mut sockets {
+        greetings.push(socket.read(&mut [0; 64]).await.unwrap() > 0);
+    }
+    assert_eq!(greetings, [true, true, true, false]);
+    let client = Client::of(&weir);
+    assert_eq!(
+        (
+            client.metric("weir_connections_refused_total").await,
+            client.get("/healthcheck").await.status
+        ),
+        (1.0, 200)
+    );
+}
+
+#[tokio::test]
+async fn memory_is_bounded_under_a_spray_of_keys() {
+    let weir = Weir::start(&policy("100/h"), &["--max-keys=2000", "--workers=1"]);
+    let client = Client::of(&weir);
+    assert_eq!(client.check("tenant=a cost=100").await.left("hourly"), 0);
+    let spray = async |keys: std::ops::Range<u32>| {
+        let call = async |key| {
+            assert_eq!(
+                client
+                    .should_rate_limit(envoy_call([descriptor(&format!("tenant={key}"))]))
+                    .await
+                    .overall_code,
+                1
+            )
+        };
+        futures_util::StreamExt::for_each_concurrent(futures_util::stream::iter(keys), 100, call)
+            .await;
+        weir.process.memory_mib("RssAnon")
+    };
+    let (early, late) = (spray(0..10_000).await, spray(10_000..80_000).await);
+    assert!(late < early + 6.0, "from {early} to {late} MiB");
+    assert_eq!(passes(&client, 1).await, 0);
+}
+
+#[test]
+fn an_oversized_policy_is_refused() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let laughs: String = (1..30)
+        .map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1))
+        .collect();
+    let files = [
+        (
+            format!("domain: a\nlimits: {}", "[".repeat(1 << 20)),
+            ":2: more than 256 brackets are open",
+        ),
+        (format!("limits: {}x", "- ".repeat(10_000)), ":1: "),
+        (format!("l0: &l0 x\n{laughs}"), "repetition limit exceeded"),
+        ("#".repeat(65 << 20), "larger than 64 MiB"),
+    ];
+    for (text, cause) in files {
+        let (code, output) = crate::command::weir(&[
+            "check",
+            write(folder.path(), "policy.yaml", &text).to_str().unwrap(),
+        ]);
+        assert!(code == Some(1) && output.contains(cause), "{output}");
+    }
+}
