@@ -8,7 +8,12 @@ use prost::Message;
 use prost_types::DescriptorProto;
 use prost_types::field_descriptor_proto::Type;
 
-const FILES: [&str; 2] = ["envoy/service/ratelimit/v3/rls.proto", "weir/v1/weir.proto"];
+const FILES: [&str; 4] = [
+    "envoy/service/discovery/v3/ads.proto",
+    "ratelimit/config/ratelimit/v3/config.proto",
+    "envoy/service/ratelimit/v3/rls.proto",
+    "weir/v1/weir.proto",
+];
 
 /// Messages whose strings weir handles as bytes, which are the same on the wire. An end client can
 /// put any bytes into an entry, and a call that fails to decode would pass Envoy unlimited. The

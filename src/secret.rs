@@ -81,6 +81,7 @@ pub(crate) enum Purpose {
     Ledger = 3,
     Lease = 4,
     Fingerprint = 5,
+    Descriptor = 6,
 }
 
 #[derive(Clone)]
@@ -88,9 +89,14 @@ pub(crate) struct Digest(SipHasher24);
 
 impl Digest {
     /// Adds text behind its length, so that no two lists of parts read the same.
-    pub fn text(mut self, text: &[u8]) -> Self {
+    pub fn add(&mut self, text: &[u8]) -> &mut Self {
         self.0.write(&(text.len() as u32).to_le_bytes());
         self.0.write(text);
+        self
+    }
+
+    pub fn text(mut self, text: &[u8]) -> Self {
+        self.add(text);
         self
     }
 

@@ -7,14 +7,15 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use crate::Options;
-use crate::process::{Process, Redis, Weir, free_port, write};
+use crate::process::{Process, Ratelimit, Redis, Weir, free_port, write};
 use crate::workload::{LimitKind, ROUTES, Workload};
 
 pub enum Contender {
     Weir,
     Floor,
     Limitador(PathBuf),
-    Ratelimit(PathBuf),
+    /// envoyproxy/ratelimit, or without a path weir on the same files and variables.
+    Ratelimit(Option<PathBuf>),
 }
 
 pub struct Running {
@@ -29,7 +30,8 @@ impl Contender {
             Self::Weir => "weir",
             Self::Floor => "no-op floor",
             Self::Limitador(_) => "Limitador",
-            Self::Ratelimit(_) => "envoyproxy/ratelimit",
+            Self::Ratelimit(Some(_)) => "envoyproxy/ratelimit",
+            Self::Ratelimit(None) => "weir as ratelimit",
         }
     }
 
@@ -47,7 +49,7 @@ impl Contender {
 
     pub fn start(&self, workload: Workload, options: &Options) -> Running {
         let redis = (!options.memory && !matches!(self, Self::Floor)).then(Redis::start);
-        let port = free_port();
+        let mut port = free_port();
         let server = match self {
             Self::Weir => {
                 let store = redis.as_ref().map(|redis| format!("--redis={}", redis.url()));
@@ -64,9 +66,11 @@ impl Contender {
             Self::Limitador(path) => {
                 Process::start(|folder| limitador(path, folder, workload, port, redis.as_ref()))
             }
-            Self::Ratelimit(path) => Process::start(|folder| {
-                ratelimit(path, folder, workload, port, redis.as_ref().unwrap())
-            }),
+            Self::Ratelimit(program) => {
+                let started = ratelimit(program.as_deref(), workload, redis.as_ref().unwrap());
+                port = started.grpc;
+                started.process
+            }
         };
         let server = server.listening(port);
         // Some servers listen before they have read their limits.
@@ -136,37 +140,18 @@ fn limitador(
     command
 }
 
-/// With the pipelining and the local cache that its README advises.
-fn ratelimit(path: &Path, folder: &Path, workload: Workload, port: u16, redis: &Redis) -> Command {
+/// With the pipelining and the local cache that envoyproxy/ratelimit's README advises.
+fn ratelimit(program: Option<&Path>, workload: Workload, redis: &Redis) -> Weir {
     let limit = format!("rate_limit: {{ unit: day, requests_per_unit: {} }}", workload.allowed());
     let config = format!(
         "domain: api\ndescriptors:\n- {{ key: all, {limit} }}\n- {{ key: tenant, {limit}, descriptors: [{{ key: route, {limit} }}] }}\n"
     );
-    fs::create_dir_all(folder.join("limits/config")).unwrap();
-    write(folder, "limits/config/api.yaml", &config);
-    let mut command = Command::new(path);
-    command
-        .env("RUNTIME_ROOT", folder)
-        .env("RUNTIME_SUBDIRECTORY", "limits")
-        .env("RUNTIME_WATCH_ROOT", "false");
-    command.envs(["HOST", "GRPC_HOST", "DEBUG_HOST"].map(|name| (name, "127.0.0.1")));
-    command.envs(
-        [("GRPC_PORT", port), ("PORT", free_port()), ("DEBUG_PORT", free_port())]
-            .map(|(name, port)| (name, port.to_string())),
-    );
-    command.envs(
-        [("REDIS_URL", redis.port), ("PROMETHEUS_ADDR", free_port())]
-            .map(|(name, port)| (name, format!("127.0.0.1:{port}"))),
-    );
-    command.envs([
-        ("REDIS_SOCKET_TYPE", "tcp"),
+    let tuning = [
         ("REDIS_PIPELINE_WINDOW", "150us"),
         ("LOCAL_CACHE_SIZE_IN_BYTES", "10000000"),
         ("LIMIT_RESPONSE_HEADERS_ENABLED", "true"),
-        ("USE_STATSD", "false"),
-        ("USE_PROMETHEUS", "true"),
-    ]);
-    command
+    ];
+    Ratelimit::start(program, redis.port, &[("api.yaml", &config)], &tuning).weir
 }
 
 impl Running {

@@ -65,8 +65,9 @@ fn main() {
     }
     let mut contenders = vec![Contender::Weir, Contender::Floor];
     contenders.extend(options.limitador.clone().map(Contender::Limitador));
-    contenders
-        .extend(options.ratelimit.clone().filter(|_| !options.memory).map(Contender::Ratelimit));
+    if options.ratelimit.is_some() && !options.memory {
+        contenders.extend([options.ratelimit.clone(), None].map(Contender::Ratelimit));
+    }
 
     for &workload in &options.workloads {
         let entered: Vec<_> =

@@ -1,4 +1,5 @@
-//! Envoy's `ShouldRateLimit`. It never answers with an error, because Envoy lets those through.
+//! Envoy's `ShouldRateLimit`. For weir's own domains it never answers with an error, because
+//! Envoy lets those through.
 
 use std::sync::Arc;
 
@@ -7,29 +8,19 @@ use prost_types::{Struct, Value};
 use tonic::{Response, Status};
 
 use super::proto::envoy::config::core::v3::HeaderValue;
-use super::proto::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
 use super::proto::envoy::service::ratelimit::v3::rate_limit_response::{
     Code, DescriptorStatus, RateLimit,
 };
 use super::proto::envoy::service::ratelimit::v3::rate_limit_service_server::RateLimitService;
 use super::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use super::{Live, body, grpc, headers};
+use super::{Live, body, grpc, headers, tree};
 use crate::engine::{Decision, MAX_DESCRIPTORS, Request, Standing};
 use crate::limiter::{Deadline, Failure, Limiter};
-use crate::time::{DAY, HOUR, MINUTE, SECOND, whole_seconds};
+use crate::policy::{TimeUnit, TreePace};
+use crate::time::{Micros, whole_seconds};
 
 /// A call with an entry of this name is a finish, whatever else it holds.
 const TICKET_ENTRY: &[u8] = b"weir.ticket";
-
-const UNITS: [(u64, Unit); 7] = [
-    (365 * DAY, Unit::Year),
-    (30 * DAY, Unit::Month),
-    (7 * DAY, Unit::Week),
-    (DAY, Unit::Day),
-    (HOUR, Unit::Hour),
-    (MINUTE, Unit::Minute),
-    (SECOND, Unit::Second),
-];
 
 pub struct EnvoyEdge(pub Live);
 
@@ -40,24 +31,49 @@ impl RateLimitService for EnvoyEdge {
         call: tonic::Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let (deadline, call) = (grpc::deadline(&call), call.into_inner());
-        let limiter = self.0.load_full();
-        let mut request = Request::new(&call.domain);
-        request.hits = call.hits_addend.max(1).into();
-        for descriptor in &call.descriptors {
-            let entries = descriptor.entries.iter().map(|entry| (&*entry.key, &*entry.value));
-            request.add_descriptor(entries, descriptor.hits_addend, descriptor.is_negative_hits);
-        }
-
-        let mut entries = call.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
-        let decision = match entries.find(|entry| entry.key == TICKET_ENTRY) {
-            Some(ticket) => {
-                Box::pin(finish(&limiter, &ticket.value, &request, deadline)).await;
-                Decision::default()
-            }
-            None => limiter.check_and_hold(request, deadline).await,
-        };
-        Ok(Response::new(response(decision, call.descriptors.len())))
+        let answer = answer(&self.0.load_full(), &call, deadline).await;
+        answer.map(Response::new).map_err(|failure| Status::unknown(failure.to_string()))
     }
+}
+
+pub(super) async fn answer(
+    limiter: &Arc<Limiter>,
+    call: &RateLimitRequest,
+    deadline: Deadline,
+) -> Result<RateLimitResponse, Failure> {
+    let mut request = Request::new(&call.domain);
+    request.hits = call.hits_addend.max(1).into();
+    for descriptor in &call.descriptors {
+        let entries = descriptor.entries.iter().map(|entry| (&*entry.key, &*entry.value));
+        request.add_descriptor(entries, descriptor.hits_addend, descriptor.is_negative_hits);
+        // One without a unit means nothing, so the file's rule applies.
+        if let Some((own, unit)) =
+            descriptor.limit.and_then(|own| Some((own, TimeUnit::numbered(own.unit)?)))
+        {
+            request.set_own_limit(TreePace {
+                requests: own.requests_per_unit,
+                unit,
+                multiplier: own.unit_multiplier,
+            });
+        }
+    }
+    if limiter.policy().is_for_trees(&call.domain) {
+        return Ok(tree::response(
+            call,
+            &limiter.check_tree(&request, deadline).await?,
+            &limiter.policy().tree_settings,
+        ));
+    }
+
+    let mut entries = call.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
+    let decision = match entries.find(|entry| entry.key == TICKET_ENTRY) {
+        Some(ticket) => {
+            finish(limiter, &ticket.value, &request, deadline).await;
+            Decision::default()
+        }
+        None => limiter.check_and_hold(request, deadline).await,
+    };
+    Ok(response(decision, call.descriptors.len()))
 }
 
 /// Envoy ignores the answer and never tries again, so a malformed amount must not cost the slots.
@@ -114,26 +130,34 @@ fn status(decision: &Decision, descriptor: usize) -> DescriptorStatus {
         return DescriptorStatus { code: Code::Ok.into(), ..DescriptorStatus::default() };
     };
     let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
-    let in_units = |period| {
-        UNITS
-            .iter()
-            .find(|(length, _)| period % length == 0)
-            .map(|(length, unit)| (*unit, period / length))
-    };
-    let (unit, times) =
-        tightest.allowance.period().and_then(in_units).unwrap_or((Unit::Unknown, 1));
+    let period = tightest.allowance.period().unwrap_or(1);
+    let unit = TimeUnit::ALL.into_iter().find(|unit| period.is_multiple_of(unit.length()));
+    let multiplier = unit.map(|unit| narrow(period / unit.length())).filter(|times| *times > 1);
+    counted_status(
+        &tightest.limit.name,
+        (narrow(tightest.count()), unit, multiplier),
+        narrow(tightest.remaining),
+        tightest.reset,
+        tightest.refused,
+    )
+}
+
+pub(super) fn counted_status(
+    name: &str,
+    (requests_per_unit, unit, unit_multiplier): (u32, Option<TimeUnit>, Option<u32>),
+    limit_remaining: u32,
+    reset: Micros,
+    refuses: bool,
+) -> DescriptorStatus {
+    let (unit, name) =
+        (unit.map_or(0, |unit| unit as i32), Bytes::copy_from_slice(name.as_bytes()));
     DescriptorStatus {
-        code: if tightest.refused { Code::OverLimit } else { Code::Ok }.into(),
-        current_limit: Some(RateLimit {
-            requests_per_unit: narrow(tightest.count()),
-            unit: unit.into(),
-            name: Bytes::copy_from_slice(tightest.limit.name.as_bytes()),
-            unit_multiplier: (times > 1).then_some(narrow(times)),
-        }),
-        limit_remaining: narrow(tightest.remaining),
+        code: if refuses { Code::OverLimit } else { Code::Ok }.into(),
+        current_limit: Some(RateLimit { requests_per_unit, unit, name, unit_multiplier }),
+        limit_remaining,
         // Envoy cuts fractions off, which would send the client back too early.
         duration_until_reset: Some(prost_types::Duration {
-            seconds: whole_seconds(tightest.reset) as i64,
+            seconds: whole_seconds(reset) as i64,
             nanos: 0,
         }),
     }

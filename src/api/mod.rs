@@ -7,6 +7,8 @@ mod envoy;
 pub mod grpc;
 mod headers;
 pub mod http;
+pub(crate) mod structs;
+mod tree;
 
 use std::sync::Arc;
 use std::time::Duration;

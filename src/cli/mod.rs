@@ -2,6 +2,7 @@
 
 mod admin;
 mod check;
+mod ratelimit;
 mod serve;
 mod store;
 
@@ -30,16 +31,20 @@ enum Command {
     Check {
         /// A policy file, or a folder of them
         path: PathBuf,
+        /// Let several envoyproxy/ratelimit files add to one domain
+        #[arg(long, env = "WEIR_MERGE_DOMAINS")]
+        merge_domains: bool,
     },
     #[command(flatten)]
     Admin(admin::Command),
 }
 
 pub fn run() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve(options) => block_on(serve::run(*options)),
-        Command::Check { path } => check::run(&path),
-        Command::Admin(command) => block_on(admin::run(command)),
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let outcome = if program.ends_with("ratelimit") {
+        run_as_ratelimit()
+    } else {
+        dispatch(Cli::parse().command, &[])
     };
     outcome.map_or_else(
         |error| {
@@ -48,6 +53,19 @@ pub fn run() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn run_as_ratelimit() -> Outcome {
+    let arguments = ["weir".into(), "serve".into()].into_iter().chain(ratelimit::flags()?);
+    dispatch(Cli::try_parse_from(arguments)?.command, &ratelimit::needless())
+}
+
+fn dispatch(command: Command, ignored: &[String]) -> Outcome {
+    match command {
+        Command::Serve(options) => block_on(serve::run(*options, ignored)),
+        Command::Check { path, merge_domains } => check::run(&path, merge_domains),
+        Command::Admin(command) => block_on(admin::run(command)),
+    }
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {

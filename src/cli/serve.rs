@@ -6,23 +6,30 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::ratelimit::{OutputOptions, TreeOptions, XdsOptions};
 use super::store::StoreOptions;
 use super::{Outcome, address};
 use crate::limiter::DEFAULT_MAX_HELD;
-use crate::policy::Span;
+use crate::policy::{Files, Policy, Span, TreeSettings};
 use crate::secret::read_word;
 use crate::server::{
-    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings,
+    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings, Xds,
 };
 use crate::telemetry::{LogFormat, start_logging};
 
 #[derive(Args)]
 pub struct Options {
     /// A policy file, or a folder of them
-    #[arg(long, env = "WEIR_CONFIG", value_name = "PATH")]
-    config: PathBuf,
+    #[arg(long, env = "WEIR_CONFIG", value_name = "PATH", required_unless_present = "xds")]
+    config: Option<PathBuf>,
+    /// Read files of any name in the folder and below it
+    #[arg(long, env = "WEIR_EVERY_FILE")]
+    every_file: bool,
+    /// Start even without any domain, or before the xDS server has sent one
+    #[arg(long, env = "WEIR_START_EMPTY")]
+    start_empty: bool,
     /// Where gateways and apps call over gRPC
     #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = "127.0.0.1:8081", value_parser = address)]
     grpc: SocketAddr,
@@ -63,6 +70,12 @@ pub struct Options {
     store: StoreOptions,
     #[command(flatten)]
     tls: TlsOptions,
+    #[command(flatten)]
+    trees: TreeOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    xds: XdsOptions,
 }
 
 #[derive(Args)]
@@ -91,48 +104,106 @@ struct TlsOptions {
     tls_ports: Vec<Port>,
 }
 
-pub async fn run(options: Options) -> Outcome {
+/// Where new policies come from.
+enum Origin {
+    Files(PolicyFiles),
+    Xds(Box<Xds>),
+}
+
+/// `ignored` names variables that were set and no longer matter.
+pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     start_logging(&options.log, options.log_format)?;
+    if !ignored.is_empty() {
+        tracing::warn!("these settings no longer matter and are ignored: {}", ignored.join(", "));
+    }
+    let hangup = signal(SignalKind::hangup())?;
+    let trees = TreeSettings::from(options.trees);
+    let (origin, policy) = match options.xds.settings() {
+        Some(xds) => first_from_xds(Xds::new(xds, trees.clone()), trees, options.start_empty).await,
+        None => {
+            let path = options.config.unwrap_or_default();
+            let (files, policy) = PolicyFiles::open(
+                Files { path: path.clone(), every_file: options.every_file },
+                trees,
+            )?;
+            (
+                Origin::Files(files),
+                if options.start_empty { policy } else { policy.unless_empty(&path)? },
+            )
+        }
+    };
+
+    let Options { grpc, http, admin, .. } = options;
+    let defaults = options
+        .output
+        .onto(Settings::new(options.store.backend()?, Addresses { grpc, http, admin }))?;
+    let settings = Settings {
+        workers: options.workers.unwrap_or(defaults.workers),
+        max_held: options.max_held,
+        max_connections: options.max_connections,
+        max_connection_age: Duration::from_micros(options.max_connection_age.0),
+        tls: options.tls.settings(),
+        admin_token: options.admin_token_file.as_deref().map(read_word).transpose()?,
+        webhook: options.webhook,
+        ..defaults
+    };
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let hangup = signal(SignalKind::hangup())?;
-    let (files, policy) = PolicyFiles::open(options.config.clone())?;
-    let drain_time = Duration::from_micros(options.drain_time.0);
-    let server = Server::start(policy, settings(options)?).await?;
+    let server = Server::start(policy, settings).await?;
     let Addresses { grpc, http, admin } = server.addresses;
     tracing::info!(%grpc, %http, %admin, "listening");
 
     let is_orderly = tokio::select! {
-        () = files.follow(&server, hangup) => false,
+        () = origin.follow(&server, hangup) => false,
         _ = terminate.recv() => true,
         _ = interrupt.recv() => false,
     };
     tracing::info!("stopping");
     if is_orderly {
         server.announce_leaving();
-        let _ = tokio::time::timeout(drain_time, terminate.recv()).await;
+        let _ = tokio::time::timeout(Duration::from_micros(options.drain_time.0), terminate.recv())
+            .await;
     }
     server.stop().await;
     Ok(())
 }
 
-fn settings(options: Options) -> std::io::Result<Settings> {
-    let Options { grpc, http, admin, tls, .. } = options;
-    let defaults = Settings::new(options.store.backend()?, Addresses { grpc, http, admin });
-    Ok(Settings {
-        workers: options.workers.unwrap_or(defaults.workers),
-        max_held: options.max_held,
-        max_connections: options.max_connections,
-        max_connection_age: Duration::from_micros(options.max_connection_age.0),
-        tls: tls.tls_cert.zip(tls.tls_key).map(|(certificate, key)| TlsSettings {
-            certificate,
-            key,
-            client_authority: tls.tls_client_ca,
-            client_name: tls.tls_client_name,
-            ports: tls.tls_ports,
-        }),
-        admin_token: options.admin_token_file.as_deref().map(read_word).transpose()?,
-        webhook: options.webhook,
-        ..defaults
-    })
+async fn first_from_xds(mut xds: Xds, trees: TreeSettings, start_empty: bool) -> (Origin, Policy) {
+    let mut policy = Policy::empty(trees);
+    policy.is_awaited = true;
+    while policy.is_awaited && !start_empty {
+        match xds.next().await {
+            Ok(first) => policy = first,
+            Err(cause) => {
+                tracing::error!(cause, "the xDS server's policy is rejected; waiting for another")
+            }
+        }
+    }
+    (Origin::Xds(Box::new(xds)), policy)
+}
+
+impl Origin {
+    async fn follow(self, server: &Server, hangup: Signal) {
+        match self {
+            Self::Files(files) => files.follow(server, hangup).await,
+            Self::Xds(mut xds) => loop {
+                match xds.next().await {
+                    Ok(policy) => server.set_policy(policy),
+                    Err(cause) => server.keep_policy(Some(cause)),
+                }
+            },
+        }
+    }
+}
+
+impl TlsOptions {
+    fn settings(self) -> Option<TlsSettings> {
+        Some(TlsSettings {
+            certificate: self.tls_cert?,
+            key: self.tls_key?,
+            client_authority: self.tls_client_ca,
+            client_name: self.tls_client_name,
+            ports: self.tls_ports,
+        })
+    }
 }

@@ -40,6 +40,9 @@ pub struct StoreOptions {
         requires = "redis"
     )]
     redis_sentinel_password_file: Option<PathBuf>,
+    /// For envoyproxy/ratelimit's variable, which holds the password itself
+    #[arg(long, hide = true)]
+    redis_sentinel_password: Option<String>,
     /// The authority of Redis's certificate [default: the system's]
     #[arg(long, env = "WEIR_REDIS_CA", value_name = "PATH", requires = "redis")]
     redis_ca: Option<PathBuf>,
@@ -96,7 +99,7 @@ impl StoreOptions {
         config.login.password_file = self.redis_password_file;
         config.sentinel_login = Login {
             user: self.redis_sentinel_user,
-            password: None,
+            password: self.redis_sentinel_password,
             password_file: self.redis_sentinel_password_file,
         };
         let files =

@@ -69,22 +69,24 @@ impl Counter {
 
 /// A tenant's counts share a shard, and so do any others that are per the same values.
 fn key(context: Context, caller: &Caller, limit: &Limit, shape: u64, also: &[AttributeId]) -> Key {
+    let identity = |id: &AttributeId| caller.attributes.identity(*id).unwrap_or_default();
     let mut digest = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
-    let (mut shard, by_tenant) =
-        (crc16::State::<crc16::ARC>::new(), limit.per.contains(&AttributeId::TENANT));
-    shard.update(caller.domain.name.as_bytes());
-    for (place, id) in limit.per.iter().chain(also).enumerate() {
-        let identity = caller.attributes.identity(*id).unwrap_or_default();
-        if place < limit.per.len() && (!by_tenant || *id == AttributeId::TENANT) {
-            shard.update(&identity);
-        }
-        digest = digest.text(&identity);
-    }
-    Key::from_digest(digest.finish()).on_shard(shard_of(shard))
+    limit.per.iter().chain(also).for_each(|id| _ = digest.add(&identity(id)));
+    let placed_by = if limit.per.contains(&AttributeId::TENANT) {
+        &[AttributeId::TENANT]
+    } else {
+        &limit.per[..]
+    };
+    let shard = shard_of(
+        [caller.domain.name.as_bytes().into()].into_iter().chain(placed_by.iter().map(identity)),
+    );
+    Key::from_digest(digest.finish()).on_shard(shard)
 }
 
-/// Mixes the high bits in, since names that differ in one digit differ in few of the low ones.
-pub fn shard_of(checksum: crc16::State<crc16::ARC>) -> usize {
+pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
+    let mut checksum = crc16::State::<crc16::ARC>::new();
+    parts.into_iter().for_each(|part| checksum.update(part.as_ref()));
+    // Names that differ in one digit differ in few of the low bits, so the high ones are mixed in.
     (u32::from(checksum.get()).wrapping_mul(0x9e37_79b1) >> 16) as usize
 }
 

@@ -13,6 +13,7 @@ mod plan;
 mod request;
 mod settle;
 mod ticket;
+mod tree;
 
 pub use account::{Holding, Spent, Terms, Usage, holdings, terms};
 pub use decide::{decide, read_standings, unavailable};
@@ -22,6 +23,7 @@ pub use plan::{LONGEST_REPORTED_TENANT, Plan, plan};
 pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MAX_ENTRIES, Patience, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};
+pub use tree::{TreeDecision, TreeStatus, decide_tree, plan_tree};
 
 use crate::policy::{Overrides, Policy};
 use crate::secret::Secret;

@@ -49,7 +49,15 @@ fn fill<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
 ) -> Result<(), Refusal<'p>> {
-    let Some(domain) = plan.decision.domain else { return Ok(()) };
+    let Some(domain) = plan.decision.domain else {
+        let takes_descriptors = context.policy.tree(request.domain).is_some();
+        return if takes_descriptors {
+            Err(Invalid("this domain takes descriptors: call ShouldRateLimit or /json".into())
+                .into())
+        } else {
+            Ok(())
+        };
+    };
     let caller = Caller::identify(context, domain, request)?;
     let exempt = caller.is_exempt();
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);

@@ -5,6 +5,7 @@ mod finish;
 mod hold;
 mod replica;
 mod steward;
+mod tree;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ pub use replica::{DEFAULT_MAX_HELD, Replica};
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Policy;
 use crate::store::{Group, Outcome, Store, StoreError, View};
-use crate::telemetry::DecisionCounters;
+use crate::telemetry::{DecisionCounters, Labels, RuleStats};
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -26,11 +27,18 @@ pub struct Limiter {
     store: Arc<dyn Store>,
     replica: Arc<Replica>,
     counters: DecisionCounters,
+    rule_stats: RuleStats,
 }
 
 impl Limiter {
     pub fn new(policy: Arc<Policy>, store: Arc<dyn Store>, replica: Arc<Replica>) -> Self {
-        Self { policy, store, replica, counters: DecisionCounters::default() }
+        Self {
+            rule_stats: RuleStats::of(&policy),
+            policy,
+            store,
+            replica,
+            counters: DecisionCounters::default(),
+        }
     }
 
     /// The same counts under other rules.
@@ -60,7 +68,7 @@ impl Limiter {
     /// Refuses a call that an edge could not read.
     pub fn refuse(&self, cause: Invalid) -> Decision<'_> {
         let decision = Decision::invalid(cause);
-        self.counters.count(&self.replica.metrics, &decision, Duration::ZERO);
+        self.counters.count(&self.replica.metrics, Labels::of(&decision), Duration::ZERO);
         decision
     }
 
@@ -96,7 +104,7 @@ impl Limiter {
                 decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
             }
         }
-        self.counters.count(&self.replica.metrics, &decision, started.elapsed());
+        self.counters.count(&self.replica.metrics, Labels::of(&decision), started.elapsed());
         decision
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use crate::engine::{Notice, Serial};
 use crate::policy::Overrides;
 use crate::store::{Cursor, SHARDS};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Mapper, Metrics, Stats};
 
 pub const DEFAULT_MAX_HELD: usize = 10_000;
 
@@ -17,6 +17,8 @@ const MAX_NOTICES: usize = 200_000;
 
 pub struct Replica {
     pub metrics: Metrics,
+    pub stats: Stats,
+    mapper: Mapper,
     pub(super) overrides: RwLock<Overrides>,
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
     notices: Mutex<Vec<Notice>>,
@@ -31,8 +33,11 @@ impl Replica {
     /// At most `max_held` gateway calls wait for their turn at once.
     pub fn new(max_held: usize) -> io::Result<Self> {
         let max_held = max_held.min(Semaphore::MAX_PERMITS);
+        let metrics = Metrics::new()?;
         Ok(Self {
-            metrics: Metrics::new()?,
+            stats: Stats::new(metrics.response_time()),
+            mapper: Mapper::standard()?,
+            metrics,
             overrides: RwLock::new(Overrides::unloaded()),
             settings_cursor: Default::default(),
             notices: Mutex::default(),
@@ -42,6 +47,15 @@ impl Replica {
             max_held,
             tickets_issued: [const { AtomicU64::new(0) }; SHARDS],
         })
+    }
+
+    pub fn with_mapper(self, mapper: Option<Mapper>) -> Self {
+        Self { mapper: mapper.unwrap_or(self.mapper), ..self }
+    }
+
+    /// All metrics, in Prometheus's text form.
+    pub fn render_metrics(&self) -> String {
+        self.metrics.render(&self.stats, &self.mapper)
     }
 
     pub fn held_calls(&self) -> usize {
@@ -55,6 +69,9 @@ impl Replica {
 
     pub fn note_reload(&self, applied: bool, failure: Option<String>) {
         self.metrics.reloaded(applied, failure.is_some());
+        if applied || failure.is_some() {
+            self.stats.loaded(applied);
+        }
         *self.reload_failure.lock() = failure;
     }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::attribute::{AttributeId, AttributeType, Schema, fold, parse_address};
 use super::path;
-use super::read::{At, OneOrMany, Problem, Scalar, ScalarOrMap};
+use super::read::{At, Flag, OneOrMany, Problem, Scalar, ScalarOrMap};
 
 /// A map whose tests must all hold, or a list of such maps of which one must.
 pub type WrittenConditions = OneOrMany<IndexMap<Scalar, OneOrMany<ScalarOrMap<WrittenTest>>>>;
@@ -19,7 +19,7 @@ pub struct WrittenTest {
     prefix: OneOrMany<Scalar>,
     regex: OneOrMany<Scalar>,
     cidr: OneOrMany<Scalar>,
-    present: Option<bool>,
+    present: Option<Flag>,
 }
 
 #[derive(Debug)]
@@ -147,8 +147,8 @@ impl Test {
                 "give one of `prefix`, `regex`, `cidr` and `present`; for any of several, a list",
             ));
         }
-        self.present |= written.present == Some(true);
-        self.absent |= written.present == Some(false);
+        self.present |= written.present == Some(Flag(true));
+        self.absent |= written.present == Some(Flag(false));
 
         let folded =
             matches!(kind, AttributeType::Name | AttributeType::Path | AttributeType::Method);

@@ -1,9 +1,10 @@
-//! Parses, checks and compiles policy files.
+//! Parses, checks and compiles policy files, in weir's dialect and in envoyproxy/ratelimit's.
 
 mod allowance;
 mod attribute;
 mod compile;
 mod condition;
+mod documents;
 mod domain;
 mod limit;
 mod overrides;
@@ -12,11 +13,9 @@ mod quantity;
 mod read;
 mod route;
 mod tenant;
+mod tree;
 
 use std::path::Path;
-
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 
 pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
 pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
@@ -24,46 +23,57 @@ pub use condition::Conditions;
 pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
 pub use limit::{Earn, Limit, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
-pub use quantity::{Share, Span, parse_count};
-pub use read::{PolicyError, Source, files};
+pub use quantity::{Share, Span};
+pub use read::{Files, PolicyError, Source};
 pub use route::{Route, RouteMatch};
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
+pub use tree::{Node, Rule, TimeUnit, Tree, TreePace, TreeSettings};
+
+use domain::ByName;
 
 /// The rules of every domain.
 #[derive(Debug, Default)]
 pub struct Policy {
-    domains: IndexMap<Vec<u8>, Domain, RandomState>,
+    domains: ByName<Domain>,
+    trees: ByName<Tree>,
+    pub tree_settings: TreeSettings,
+    /// It stands in until a management server has sent the first rules.
+    pub is_awaited: bool,
 }
 
 impl Policy {
     /// Reads a file, or every `.yaml` and `.yml` file in a folder.
-    pub fn load(path: &Path) -> Result<Self, PolicyError> {
-        Self::compile(path, &Source::read_all(path)?)
+    pub fn load(path: &Path, settings: TreeSettings) -> Result<Self, PolicyError> {
+        Self::compile(&Files::at(path).read()?, settings)?.unless_empty(path)
     }
 
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         let path = Path::new("policy");
-        Self::compile(path, &[Source::new(path, text)])
+        Self::compile(&[Source::new(path, text)], TreeSettings::default())?.unless_empty(path)
     }
 
-    /// `path` is where the sources came from.
-    pub fn compile(path: &Path, sources: &[Source]) -> Result<Self, PolicyError> {
-        let mut policy = Self::default();
-        for source in sources {
-            source.for_each_document(|document| {
-                let domain = compile::domain(read::shaped(document)?, policy.domains.len())?;
-                let name = domain.name.clone();
-                match policy.domains.insert(name.clone().into_bytes(), domain) {
-                    Some(_) => Err(read::Problem::new(format!("domain `{name}` is defined twice"))
-                        .at("domain")),
-                    None => Ok(()),
-                }
-            })?;
-        }
-        if policy.domains.is_empty() {
-            return Err(PolicyError::about(path, "no policy here; one starts with `domain: NAME`"));
-        }
+    pub fn empty(tree_settings: TreeSettings) -> Self {
+        Self { tree_settings, ..Self::default() }
+    }
+
+    pub fn compile(sources: &[Source], settings: TreeSettings) -> Result<Self, PolicyError> {
+        let mut policy = Self::empty(settings);
+        sources
+            .iter()
+            .try_for_each(|source| source.for_each_document(|document| policy.add(document)))?;
         Ok(policy)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.domains.is_empty() && self.trees.is_empty()
+    }
+
+    pub fn unless_empty(self, path: &Path) -> Result<Self, PolicyError> {
+        if self.is_empty() {
+            Err(PolicyError::about(path, "no policy here; one starts with `domain: NAME`"))
+        } else {
+            Ok(self)
+        }
     }
 
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
@@ -72,12 +82,30 @@ impl Policy {
 
     /// As [`Self::domain`], with an error that suggests another name.
     pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
-        self.domain(name.as_bytes()).ok_or_else(|| {
-            read::unknown("domain", name, self.domains().map(|domain| &*domain.name))
+        self.domain(name.as_bytes()).ok_or_else(|| match self.tree(name.as_bytes()) {
+            Some(_) => {
+                format!("`{name}` is an envoyproxy/ratelimit domain, which has only descriptors")
+            }
+            None => read::unknown("domain", name, self.domains().map(|domain| &*domain.name)),
         })
     }
 
+    /// Those in weir's dialect.
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {
         self.domains.values()
+    }
+
+    pub fn tree(&self, name: &[u8]) -> Option<&Tree> {
+        self.trees.get(name)
+    }
+
+    pub fn trees(&self) -> impl Iterator<Item = &Tree> {
+        self.trees.values()
+    }
+
+    /// Whether a call is answered as envoyproxy/ratelimit would. Where that is all there is, so are
+    /// calls to unknown domains.
+    pub fn is_for_trees(&self, domain: &[u8]) -> bool {
+        self.domains.is_empty() || self.trees.contains_key(domain)
     }
 }

@@ -8,8 +8,10 @@ mod tls;
 mod unvectored;
 mod upkeep;
 mod worker;
+mod xds;
 
 use std::io;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +26,8 @@ pub use connection::Port;
 pub use listen::Addresses;
 pub use reload::PolicyFiles;
 pub use tls::TlsSettings;
+pub use upkeep::Probes;
+pub use xds::{Xds, XdsSettings};
 
 use crate::api::Live;
 use crate::api::admin::{self, Access};
@@ -31,7 +35,7 @@ use crate::api::http::Readiness;
 use crate::limiter::{DEFAULT_MAX_HELD, Limiter, Replica};
 use crate::policy::Policy;
 use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
-use crate::telemetry::Announcer;
+use crate::telemetry::{Announcer, Mapper, Statsd};
 use connection::{Connections, Phase, Service};
 use listen::Listener;
 use tls::Tls;
@@ -57,6 +61,11 @@ pub struct Settings {
     pub tls: Option<TlsSettings>,
     pub admin_token: Option<String>,
     pub webhook: Option<reqwest::Url>,
+    pub probes: Probes,
+    pub statsd: Option<Statsd>,
+    /// A further address for the metrics, and their path there.
+    pub extra_metrics: Option<(SocketAddr, String)>,
+    pub mapper: Option<Mapper>,
 }
 
 impl Settings {
@@ -71,6 +80,10 @@ impl Settings {
             tls: None,
             admin_token: None,
             webhook: None,
+            probes: Probes::default(),
+            statsd: None,
+            extra_metrics: None,
+            mapper: None,
         }
     }
 }
@@ -129,9 +142,15 @@ impl Server {
         let admin = Listener::bind(Port::Admin, &mut addresses.admin, max_connections).await?;
         let tls = settings.tls.map(Tls::new).transpose()?.map(Arc::new);
 
-        let (policy, replica) = (Arc::new(policy), Arc::new(Replica::new(settings.max_held)?));
+        let (policy, replica) = (
+            Arc::new(policy),
+            Arc::new(Replica::new(settings.max_held)?.with_mapper(settings.mapper)),
+        );
+        if policy.trees().next().is_some() {
+            replica.stats.loaded(true);
+        }
         let (announce, readiness) =
-            watch::channel(Readiness { ready: false, state: "starting".into() });
+            watch::channel(Readiness { ready: false, healthy: true, state: "starting".into() });
         let phase = watch::Sender::new(Phase::Serving);
         let connections = Connections {
             phase: phase.subscribe(),
@@ -157,14 +176,32 @@ impl Server {
         let steward = Arc::new(Steward {
             control: control.clone(),
             announcer: Announcer::new(replica.clone(), settings.webhook)?,
+            statsd: settings.statsd.map(Into::into),
         });
         let limiters = workers.iter().map(|worker| worker.live.clone()).collect();
-        let upkeep = Upkeep { limiters, announce, health: common.health, phase: phase.subscribe() };
+        let upkeep = Upkeep {
+            limiters,
+            announce,
+            health: common.health,
+            phase: phase.subscribe(),
+            probes: settings.probes,
+        };
         steward.run_once().await;
         upkeep.run_once().await;
         let (mut listeners, mut tasks) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(upkeep.run());
         tasks.spawn(steward.clone().run());
+        tasks.spawn(steward.clone().keep_sending_stats());
+        if let Some((mut address, path)) = settings.extra_metrics {
+            let (router, plain) = (
+                admin::metrics_router(control.clone(), path),
+                Connections { tls: None, ..common.connections.clone() },
+            );
+            let listener = Listener::bind(Port::Admin, &mut address, max_connections).await?;
+            tasks.spawn(listener.run(replica.clone(), move |accepted| {
+                plain.serve(accepted, Service::Http(router.clone()))
+            }));
+        }
         tls.map(|tls| tasks.spawn(tls.keep_current()));
 
         let open = if addresses.admin.ip().is_loopback() { Access::Local } else { Access::Nobody };

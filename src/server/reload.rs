@@ -1,6 +1,5 @@
 //! Keeps a running replica on the policy in its files.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,7 @@ use tokio::signal::unix::Signal;
 
 use super::Server;
 use super::stamp::Stamp;
-use crate::policy::{self, Policy, PolicyError, Source};
+use crate::policy::{Files, Policy, PolicyError, Source, TreeSettings};
 
 /// A change is taken once it has stood for one of these.
 const LOOK_PERIOD: Duration = Duration::from_millis(200);
@@ -16,7 +15,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(200);
 const CUT_SHORT_WAIT: Duration = Duration::from_secs(10);
 
 pub struct PolicyFiles {
-    path: PathBuf,
+    files: Files,
     /// What the running policy was made from.
     sources: Arc<Vec<Source>>,
     /// Of the last attempt, whatever came of it.
@@ -30,16 +29,11 @@ enum Reading {
 }
 
 impl PolicyFiles {
-    pub fn open(path: PathBuf) -> Result<(Self, Policy), PolicyError> {
-        let mut files = Self { path, sources: Arc::default(), tried: Stamp::default() };
-        files.tried = files.stamp();
-        files.sources = Arc::new(Source::read_all(&files.path)?);
-        let policy = Policy::compile(&files.path, &files.sources)?;
-        Ok((files, policy))
-    }
-
-    fn stamp(&self) -> Stamp {
-        Stamp::of(policy::files(&self.path).unwrap_or_default())
+    pub fn open(files: Files, settings: TreeSettings) -> Result<(Self, Policy), PolicyError> {
+        let tried = Stamp::of(files.list()?);
+        let sources = Arc::new(files.read()?);
+        let policy = Policy::compile(&sources, settings)?;
+        Ok((Self { files, sources, tried }, policy))
     }
 
     /// Reloads when the files have changed, and at once on the signal.
@@ -47,7 +41,7 @@ impl PolicyFiles {
         let (mut seen, mut since, mut cut_short) = (self.tried.clone(), Instant::now(), false);
         loop {
             let signalled = tokio::time::timeout(LOOK_PERIOD, hangup.recv()).await.is_ok();
-            let stamp = self.stamp();
+            let stamp = Stamp::of(self.files.list().unwrap_or_default());
             let has_stood = std::mem::replace(&mut seen, stamp.clone()) == stamp;
             if !has_stood {
                 since = Instant::now();
@@ -62,13 +56,24 @@ impl PolicyFiles {
 
     /// Returns whether it is waiting to see if a shortened file grows again.
     async fn reload(&mut self, server: &Server, is_meant: bool) -> bool {
-        let (path, earlier) = (self.path.clone(), self.sources.clone());
+        let (files, earlier, running) =
+            (self.files.clone(), self.sources.clone(), server.control().load_full());
         let reading = tokio::task::spawn_blocking(move || {
-            let sources = Source::read_all(&path)?;
+            let sources = files.read()?;
             if sources == *earlier {
                 return Ok(Reading::Unchanged);
             }
-            let policy = Policy::compile(&path, &sources)?;
+            let policy = Policy::compile(&sources, running.policy().tree_settings.clone())?
+                .unless_empty(&files.path)?;
+            // A lone `domain:` is a whole file to envoyproxy/ratelimit, but half of one of weir's.
+            if let Some(bare) = policy.trees().find(|tree| {
+                tree.rules.is_empty() && running.policy().domain(tree.name.as_bytes()).is_some()
+            }) {
+                return Err(PolicyError::about(
+                    &files.path,
+                    format!("domain `{}` has lost its `limits`", bare.name),
+                ));
+            }
             match sources
                 .iter()
                 .find(|source| earlier.iter().any(|earlier| source.is_cut_short(earlier)))

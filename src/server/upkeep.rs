@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tonic_health::server::HealthReporter;
 
 use super::connection::Phase;
 use crate::api::http::Readiness;
 use crate::api::{Live, grpc};
 use crate::store::Health;
-use crate::telemetry::Announcer;
+use crate::telemetry::{Announcer, Statsd};
 
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
 const STEWARD_PERIOD: Duration = Duration::from_millis(250);
@@ -21,6 +21,16 @@ pub struct Upkeep {
     pub announce: watch::Sender<Readiness>,
     pub health: HealthReporter,
     pub phase: watch::Receiver<Phase>,
+    pub probes: Probes,
+}
+
+/// envoyproxy/ratelimit's stricter ideas of health.
+#[derive(Clone, Copy, Default)]
+pub struct Probes {
+    /// `/healthcheck` fails while the replica is unready.
+    pub strict_healthcheck: bool,
+    pub need_policy: bool,
+    pub need_redis: bool,
 }
 
 impl Upkeep {
@@ -42,13 +52,29 @@ impl Upkeep {
         // Without Redis the replica stays ready: it is then that `on_failure` has to answer.
         let (ready, state) = match health {
             _ if *self.phase.borrow() > Phase::Serving => (false, "stopping".to_owned()),
+            _ if self.probes.need_policy && first.policy().is_empty() => {
+                (false, "no domain is loaded".into())
+            }
+            Health::Down(cause) if self.probes.need_redis => {
+                (false, format!("without Redis: {cause}"))
+            }
             Health::Up => (true, "ready".into()),
             Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
             Health::WrongSecret => (false, "the other replicas use another secret".into()),
         };
         let stale = replica.reload_failure().map(|cause| format!("\non an old policy: {cause}"));
         let state: String = state + stale.as_deref().unwrap_or_default();
-        if self.announce.send_replace(Readiness { ready, state }).ready != ready || !ready {
+        if self
+            .announce
+            .send_replace(Readiness {
+                ready,
+                healthy: ready || !self.probes.strict_healthcheck,
+                state,
+            })
+            .ready
+            != ready
+            || !ready
+        {
             grpc::set_health(&self.health, ready).await;
         }
     }
@@ -58,6 +84,7 @@ impl Upkeep {
 pub struct Steward {
     pub control: Live,
     pub announcer: Announcer,
+    pub statsd: Option<Mutex<Statsd>>,
 }
 
 impl Steward {
@@ -76,8 +103,24 @@ impl Steward {
         let _ = limiter.store().save().await;
     }
 
+    pub async fn keep_sending_stats(self: Arc<Self>) {
+        let Some(statsd) = &self.statsd else { return };
+        let period = statsd.lock().await.period;
+        loop {
+            tokio::time::sleep(period).await;
+            self.send_stats().await;
+        }
+    }
+
+    async fn send_stats(&self) {
+        if let Some(statsd) = &self.statsd {
+            statsd.lock().await.flush(&self.control.load_full().replica().stats).await;
+        }
+    }
+
     pub async fn finish(&self) {
         self.run_once().await;
+        self.send_stats().await;
         self.announcer.settle().await;
     }
 }

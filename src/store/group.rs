@@ -4,7 +4,8 @@ use super::StoreError;
 use super::charge::{Charge, Claim, Key, Link, Meter, Mode};
 use crate::time::Micros;
 
-/// No key is changed twice, and a charge is on the shard of any that it is linked to.
+/// Whether a charge fits is judged before any is counted, also where two have the same key. A
+/// charge is on the shard of any that it is linked to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     pub charges: Vec<Charge>,

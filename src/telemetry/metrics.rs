@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use metrics::{
-    Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge,
-    histogram,
+    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
-use parking_lot::Mutex;
 
-use crate::engine::{Cause, Coverage, Decision};
+use super::{Mapper, Stats};
 use crate::store::{Health, Store, StoreError};
 
 const LATENCY_BUCKETS: [f64; 13] =
@@ -41,7 +39,7 @@ const HISTOGRAMS: [(&str, &str); 2] = [
 /// The metrics of one replica.
 pub struct Metrics {
     recorder: PrometheusRecorder,
-    decision_time: Histogram,
+    pub(super) decision_time: Histogram,
     store_time: Histogram,
 }
 
@@ -64,7 +62,7 @@ impl Metrics {
         Ok(Self { recorder, decision_time, store_time })
     }
 
-    fn with<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn with<T>(&self, work: impl FnOnce() -> T) -> T {
         metrics::with_local_recorder(&self.recorder, work)
     }
 
@@ -116,79 +114,24 @@ impl Metrics {
         self.recorder.handle().run_upkeep();
     }
 
-    pub fn render(&self) -> String {
+    /// For calls to envoyproxy/ratelimit's domains, under its name.
+    pub fn response_time(&self) -> Histogram {
+        self.with(|| histogram!("ratelimit_service_response_time_seconds", "grpc_method" => "ShouldRateLimit"))
+    }
+
+    pub fn render(&self, stats: &Stats, mapper: &Mapper) -> String {
+        // Several StatsD names can become one series.
+        let mut series = HashMap::<_, u64>::default();
+        stats
+            .totals()
+            .into_iter()
+            .filter_map(|(name, total)| Some((mapper.map(&name)?, total)))
+            .for_each(|(mapped, total)| *series.entry(mapped).or_default() += total);
+        self.with(|| {
+            series
+                .into_iter()
+                .for_each(|((name, labels), total)| counter!(name, &labels).absolute(total))
+        });
         self.recorder.handle().render()
     }
-}
-
-/// Remembers the counters of one policy's decisions, so that counting one builds no labels.
-#[derive(Default)]
-pub struct DecisionCounters(Mutex<HashMap<Series, Vec<Counter>>>);
-
-#[derive(PartialEq, Eq, Hash)]
-struct Series {
-    /// Of the domain, the route, the plan and the limit.
-    indexes: [Option<u32>; 4],
-    cause: Option<Cause>,
-    delayed: bool,
-    degraded: bool,
-    coverage: Coverage,
-}
-
-impl DecisionCounters {
-    pub fn count(&self, metrics: &Metrics, decision: &Decision, took: Duration) {
-        metrics.decision_time.record(took);
-        let refusal = decision.refusal.as_ref();
-        let indexes = [
-            decision.domain.map(|domain| domain.index),
-            decision.route.map(|route| route.index),
-            decision.plan.map(|plan| plan.index),
-            refusal.and_then(|refusal| refusal.limit).map(|limit| limit.index),
-        ];
-        let series = Series {
-            indexes: indexes.map(|index| index.map(|index| index as u32)),
-            cause: refusal.map(|refusal| refusal.cause),
-            delayed: decision.delay > 0,
-            degraded: decision.degraded,
-            coverage: decision.coverage,
-        };
-        let mut known = self.0.lock();
-        let counters =
-            known.entry(series).or_insert_with(|| metrics.with(|| counters_for(decision)));
-        counters.iter().for_each(|counter| counter.increment(1));
-    }
-}
-
-fn counters_for(decision: &Decision) -> Vec<Counter> {
-    let label = |name: Option<&String>| name.cloned().unwrap_or_default();
-    let domain = label(decision.domain.map(|domain| &domain.name));
-    let refusal = decision.refusal.as_ref();
-    let result = match refusal {
-        Some(_) => "refused",
-        None if decision.delay > 0 => "delayed",
-        None => "allowed",
-    };
-    // A refusal by this replica's share of a limit does not mean that the limit was reached.
-    let cause = if decision.degraded {
-        Some(Cause::StoreFailure)
-    } else {
-        refusal.map(|refusal| refusal.cause)
-    };
-    let mut counters = vec![counter!(
-        "weir_decisions_total",
-        "domain" => domain.clone(),
-        "route" => label(decision.route.map(|route| &route.name)),
-        "plan" => label(decision.plan.map(|plan| &plan.name)),
-        "result" => result,
-        "cause" => cause.map_or("", Cause::name),
-        "limit" => label(refusal.and_then(|refusal| refusal.limit).map(|limit| &limit.name)),
-    )];
-    let gap = match decision.coverage {
-        Coverage::UnknownDomain => "unknown_domain",
-        Coverage::NoLimit => "no_limit",
-        Coverage::CapacityOnly => "capacity_only",
-        Coverage::Matched => return counters,
-    };
-    counters.push(counter!("weir_unmatched_calls_total", "domain" => domain, "cause" => gap));
-    counters
 }

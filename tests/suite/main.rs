@@ -21,6 +21,7 @@ mod matching;
 mod policy_files;
 mod quotas;
 mod races;
+mod ratelimit;
 mod schemes;
 mod shaping;
 mod shedding;

@@ -23,6 +23,20 @@ use crate::store::Health;
 
 const OPENAPI: &str = include_str!("../../../proto/openapi.yaml");
 
+const INDEX: &str = "/metrics: Prometheus metrics
+/rlconfig: the rules of envoyproxy/ratelimit's domains
+/stats: their statistics
+/openapi.yaml: the admin API
+";
+
+/// Only the metrics, at a path of the operator's choice.
+pub fn metrics_router(live: Live, path: String) -> Router {
+    let serve = async move |live, uri: http::Uri| {
+        if uri.path() == path { Ok(metrics(live).await) } else { Err(StatusCode::NOT_FOUND) }
+    };
+    Router::new().fallback(serve).with_state(live)
+}
+
 pub fn router(live: Live, access: Access) -> Router {
     Router::new()
         .route("/v1/status", get(status))
@@ -41,8 +55,11 @@ pub fn router(live: Live, access: Access) -> Router {
         .route("/v1/domains/{domain}/keys/{digest}", delete(settings::remove_key))
         .route("/v1/domains/{domain}/usage", get(usage::of_all))
         .route("/v1/domains/{domain}/reset", post(usage::reset))
-        .route_layer(middleware::from_fn_with_state(access, guard::guard))
         .route("/openapi.yaml", get(async || ([(CONTENT_TYPE, "application/yaml")], OPENAPI)))
+        .route_layer(middleware::from_fn_with_state(access, guard::guard))
+        .route("/", get(async || INDEX))
+        .route("/rlconfig", get(rules))
+        .route("/stats", get(stats))
         .route("/metrics", get(metrics))
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "no such call; /openapi.yaml lists them")
@@ -51,7 +68,24 @@ pub fn router(live: Live, access: Access) -> Router {
 }
 
 async fn metrics(State(live): State<Live>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], live.load().replica().metrics.render())
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], live.load().replica().render_metrics())
+}
+
+async fn rules(State(live): State<Live>) -> String {
+    live.load().policy().trees().flat_map(|tree| tree.describe()).collect()
+}
+
+async fn stats(State(live): State<Live>) -> String {
+    let mut lines: Vec<_> = live
+        .load()
+        .replica()
+        .stats
+        .totals()
+        .into_iter()
+        .map(|(name, total)| format!("{name}: {total}\n"))
+        .collect();
+    lines.sort_unstable();
+    lines.concat()
 }
 
 async fn status(State(live): State<Live>) -> Json<Value> {

@@ -1,6 +1,7 @@
 //! The HTTP port: the calls for apps, liveness and readiness.
 
 pub(super) mod input;
+mod json;
 pub(super) mod problem;
 
 use std::borrow::Cow;
@@ -25,12 +26,22 @@ use problem::Problem;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Readiness {
     pub ready: bool,
+    /// What `/healthcheck` says.
+    pub healthy: bool,
     pub state: String,
 }
 
 pub fn router(live: Live, readiness: watch::Receiver<Readiness>) -> Router {
+    let watched = readiness.clone();
+    let healthy = move || {
+        std::future::ready(if watched.borrow().healthy {
+            Ok("OK")
+        } else {
+            Err(StatusCode::INTERNAL_SERVER_ERROR)
+        })
+    };
     let ready = move || {
-        let Readiness { ready, state } = readiness.borrow().clone();
+        let Readiness { ready, state, .. } = readiness.borrow().clone();
         async move {
             (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, state + "\n")
         }
@@ -42,7 +53,8 @@ pub fn router(live: Live, readiness: watch::Receiver<Readiness>) -> Router {
         .route("/v1/charge", post(|live, call| amend(live, call, Intent::Charge)))
         .route("/v1/refund", post(|live, call| amend(live, call, Intent::Refund)))
         .route("/v1/utilisation", post(report_utilisation))
-        .route("/healthcheck", get(async || "OK"))
+        .route("/json", post(json::should_rate_limit))
+        .route("/healthcheck", get(healthy))
         .route("/readyz", get(ready))
         .fallback(async || {
             Problem::new(StatusCode::NOT_FOUND, "no such call; decisions are at POST /v1/check")

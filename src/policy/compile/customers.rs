@@ -107,7 +107,7 @@ impl Customers {
         let key = ApiKey {
             tenant: domain.tenant_name(&written.tenant),
             plan: self.plan_name(written.plan)?,
-            revoked: written.revoked,
+            revoked: written.revoked.0,
         };
         if key.tenant.is_empty() {
             return Err(Problem::new("a key needs a tenant").at("tenant"));

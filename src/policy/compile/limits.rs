@@ -12,8 +12,8 @@ use crate::policy::attribute::{AttributeId, AttributeType, Schema};
 use crate::policy::condition::Conditions;
 use crate::policy::domain::{Domain, Priority};
 use crate::policy::limit::{Earn, Limit, Unit};
-use crate::policy::quantity::Share;
-use crate::policy::read::{At, Problem, Scalar, ScalarOrMap, shaped, unknown};
+use crate::policy::quantity::{Share, Span};
+use crate::policy::read::{At, Flag, Problem, Scalar, ScalarOrMap, shaped, unknown};
 use crate::policy::route::Route;
 use crate::time::{Micros, SECOND};
 
@@ -67,7 +67,7 @@ fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
         overage,
     }))?;
     // The figures fill in the zeros.
-    let (count, kind) = match (written.deny, written.utilisation) {
+    let (count, kind) = match (written.deny.0, written.utilisation.0) {
         (true, true) => return Err(Problem::new("a limit is either `deny` or `utilisation`")),
         (true, _) => (0, Kind::Deny),
         (_, true) => (u64::from(Share::ALL.0), Kind::Utilisation),
@@ -138,9 +138,9 @@ fn refuse_misplaced_keys(written: &WrittenLimit, allowance: Allowance) -> Result
     }
     let cause = if given("earn") && written.overage.is_some() {
         "an earned allowance has no `overage`"
-    } else if given("outcome") && written.settle == Some(false) {
+    } else if given("outcome") && written.settle == Some(Flag(false)) {
         "a limit with `outcome` is always settled"
-    } else if written.utilisation && !given("shed") {
+    } else if written.utilisation.0 && !given("shed") {
         "a `utilisation` limit needs `shed`, as in `shed: { low: 70%, normal: 90% }`"
     } else {
         return Ok(());
@@ -192,7 +192,7 @@ fn compile(
     fingerprint.copy_from_slice(&Sha256::digest(parts.collect::<Vec<_>>().join("\n"))[..16]);
     let mut soft = written.soft.unwrap_or_default().0;
     soft.sort();
-    let span = |span: Option<crate::policy::Span>| span.map(|span| span.0);
+    let span = |span: Option<Span>| span.map(|span| span.0);
     let by_default =
         (per.is_empty() && allowance.kind != Kind::Deny) || allowance.kind == Kind::Utilisation;
     Ok(Limit {
@@ -200,7 +200,7 @@ fn compile(
         name: name(&written.name).at("name")?,
         reason: name(written.reason.as_ref().unwrap_or(&written.name)).at("reason")?,
         fingerprint,
-        capacity: written.capacity.unwrap_or(by_default),
+        capacity: written.capacity.map_or(by_default, |flag| flag.0),
         per,
         routes: routes.unwrap_or_default(),
         when,
@@ -209,7 +209,7 @@ fn compile(
         unit,
         allowance,
         reserve: written.reserve.map(|count| count.0),
-        settle: written.settle,
+        settle: written.settle.map(|flag| flag.0),
         outcome: conditions(written.outcome, schema).at("outcome")?,
         max_per_call: written.max_per_call.map(|count| count.0),
         block_for: span(written.block_for),

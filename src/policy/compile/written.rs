@@ -7,7 +7,7 @@ use crate::policy::allowance::{Adjustment, Overage, WindowStyle};
 use crate::policy::condition::WrittenConditions;
 use crate::policy::domain::{HeaderStyle, IetfDraft, OnFailure, Priority};
 use crate::policy::quantity::{Count, Pace, Share, Span};
-use crate::policy::read::{OneOrMany, Scalar, ScalarOrMap};
+use crate::policy::read::{Flag, OneOrMany, Scalar, ScalarOrMap};
 use crate::policy::tenant::{KeyDigest, Zone};
 
 pub type Named<T> = IndexMap<Scalar, T>;
@@ -85,7 +85,7 @@ pub struct WrittenLimit {
     pub when: Option<WrittenConditions>,
     pub unless: Option<WrittenConditions>,
     pub counts: Option<Scalar>,
-    pub capacity: Option<bool>,
+    pub capacity: Option<Flag>,
     pub reason: Option<Scalar>,
 
     pub rate: Option<Pace>,
@@ -96,12 +96,12 @@ pub struct WrittenLimit {
     pub concurrent: Option<Count>,
     pub hold: Option<Span>,
     #[serde(default)]
-    pub utilisation: bool,
+    pub utilisation: Flag,
     #[serde(default)]
-    pub deny: bool,
+    pub deny: Flag,
 
     pub reserve: Option<Count>,
-    pub settle: Option<bool>,
+    pub settle: Option<Flag>,
     pub outcome: Option<WrittenConditions>,
     pub max_per_call: Option<Count>,
     pub block_for: Option<Span>,
@@ -140,5 +140,5 @@ pub struct WrittenKey {
     pub tenant: Scalar,
     pub plan: Option<Scalar>,
     #[serde(default)]
-    pub revoked: bool,
+    pub revoked: Flag,
 }

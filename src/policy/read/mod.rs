@@ -1,18 +1,22 @@
 //! From files to YAML documents, and from a problem in one back to its file and line.
 
+mod files;
 mod locate;
 mod problem;
 mod scalar;
+mod spelling;
 
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeSeed;
 use yaml_serde::Value;
 
+pub use files::Files;
 pub use problem::{At, PolicyError, Problem, shaped, unknown};
-pub use scalar::{OneOrMany, Scalar, ScalarOrMap};
+pub use scalar::{Flag, OneOrMany, Scalar, ScalarOrMap};
 
 /// Room for several hundred thousand tenants or rules.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -25,28 +29,7 @@ pub struct Source {
     text: String,
 }
 
-/// Hidden entries of a folder are skipped: Kubernetes keeps a second copy of each file in one.
-pub fn files(path: &Path) -> Result<Vec<PathBuf>, PolicyError> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let listing =
-        fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = listing.map_err(|error| PolicyError::about(path, error))?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
-    });
-    files.sort();
-    Ok(files)
-}
-
 impl Source {
-    /// A file, or every `.yaml` and `.yml` file in a folder.
-    pub fn read_all(path: &Path) -> Result<Vec<Self>, PolicyError> {
-        files(path)?.iter().map(|file| Self::read(file)).collect()
-    }
-
     pub fn new(path: &Path, text: &str) -> Self {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
     }
@@ -104,9 +87,12 @@ impl Source {
         mut take: impl FnMut(Value) -> Result<(), Problem>,
     ) -> Result<(), PolicyError> {
         self.refuse_deep_nesting()?;
-        for (number, document) in yaml_serde::Deserializer::from_str(&self.text).enumerate() {
-            let merged = Value::deserialize(document)
-                .and_then(|mut value| value.apply_merge().map(|()| value));
+        let documents = || yaml_serde::Deserializer::from_str(&self.text);
+        for (number, (document, again)) in documents().zip(documents()).enumerate() {
+            let merged = Value::deserialize(document).and_then(|mut value| {
+                spelling::Respell(&mut value).deserialize(again)?;
+                value.apply_merge().map(|()| value)
+            });
             let value = merged.map_err(|error| PolicyError {
                 line: error.location().map(|location| location.line()),
                 ..PolicyError::about(&self.path, error)

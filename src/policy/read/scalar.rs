@@ -13,6 +13,23 @@ use serde::{Deserialize, Deserializer};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scalar(pub String);
 
+/// A boolean in any of its spellings, those of YAML 1.1 too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Flag(pub bool);
+
+impl TryFrom<Scalar> for Flag {
+    type Error = String;
+
+    fn try_from(text: Scalar) -> Result<Self, String> {
+        match &*text.to_lowercase() {
+            "true" | "yes" | "y" | "on" => Ok(Self(true)),
+            "false" | "no" | "n" | "off" => Ok(Self(false)),
+            _ => Err(format!("`{}` is neither true nor false", text.0)),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct OneOrMany<T>(pub Vec<T>);
 

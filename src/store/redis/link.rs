@@ -1,10 +1,11 @@
 //! Keeps one connection to one node alive, and feeds it batches.
 
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
@@ -137,20 +138,16 @@ impl Driver {
         while !queue.is_closed() || !queue.is_empty() {
             let connection = self.state.lock().connection.as_ref().ok().cloned();
             if let Some(connection) = connection {
-                let served = tokio::select! {
-                    served = self.send_batches(&connection, &mut queue) => served,
-                    fault = self.keep_probing(connection.clone()) => Err(fault),
-                };
-                let Err(fault) = served else { return };
-                self.state.lock().connection = Err(fault.to_string());
-                self.shared.trouble.notify_one();
+                self.serve(connection, &mut queue).await;
             } else {
                 sleep(RECONNECT_PAUSE).await;
             }
             while let Ok(job) = queue.try_recv() {
                 job.answer(Err(StoreError::Down));
             }
-            self.connect().await;
+            if !queue.is_closed() {
+                self.connect().await;
+            }
         }
     }
 
@@ -198,23 +195,31 @@ impl Driver {
 
     /// There is no timer: a lone call leaves at once, and calls that arrive while the batches in
     /// flight are at their limit leave together.
-    async fn send_batches(
-        &self,
-        connection: &MultiplexedConnection,
-        queue: &mut mpsc::Receiver<Job>,
-    ) -> Result<(), Fault> {
-        let mut in_flight = FuturesUnordered::new();
-        loop {
+    async fn serve(&self, connection: MultiplexedConnection, queue: &mut mpsc::Receiver<Job>) {
+        let (mut in_flight, mut probing) =
+            (FuturesUnordered::new(), pin!(self.keep_probing(connection.clone())));
+        let fault = loop {
             tokio::select! {
                 biased;
-                Some(sent) = in_flight.next() => drop(sent?),
-                Some(first) = queue.recv(), if in_flight.len() < BATCHES_IN_FLIGHT => {
-                    let batches = self.gather(first, queue).into_iter().filter(|(_, jobs)| !jobs.is_empty());
-                    in_flight.push(try_join_all(batches.map(|(batch, jobs)| self.send(connection.clone(), batch, jobs))));
+                Some(sent) = in_flight.next() => {
+                    if let Some(fault) = Vec::into_iter(sent).find_map(Result::err) {
+                        break Some(fault);
+                    }
                 }
-                else => return Ok(()),
+                first = queue.recv(), if in_flight.len() < BATCHES_IN_FLIGHT => {
+                    let Some(first) = first else { break None };
+                    let batches = self.gather(first, queue).into_iter().filter(|(_, jobs)| !jobs.is_empty());
+                    in_flight.push(join_all(batches.map(|(batch, jobs)| self.send(connection.clone(), batch, jobs))));
+                }
+                fault = &mut probing => break Some(fault),
             }
+        };
+        if let Some(fault) = fault {
+            self.state.lock().connection = Err(fault.to_string());
+            self.shared.trouble.notify_one();
         }
+        // Their replies tell whether they ran.
+        while in_flight.next().await.is_some() {}
     }
 
     /// A cluster takes one script call for each shard, and a single node one for all.

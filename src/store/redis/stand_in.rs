@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use crate::store::apply::Cell;
 use crate::store::memory::Counters;
 use crate::store::{
-    Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, SHARDS, Since, Stake, StoreError,
+    Charge, Claim, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, SHARDS, Stake, StoreError,
+    TICKETS_PER_LEDGER,
 };
-use crate::time::{Micros, SECOND};
+use crate::time::{HOUR, Micros, SECOND};
 
 /// Use other than of a quota is made up for only after a hiccup. After an outage it would arrive
 /// as one lump, long after it had ceased to matter.
@@ -135,14 +136,28 @@ impl StandIn {
             .is_ok()
     }
 
-    /// Empties a shard's backlog into the groups that make up for it.
+    /// Empties a shard's backlog into the groups that make up for it. Each debt has a claim of its
+    /// own, so that it can be sent until Redis confirms it and still counts once.
     pub fn take_backlog(&self, shard: usize, now: Micros) -> Vec<Group> {
         let Backlog { debts, mut retries } = std::mem::take(&mut *self.backlogs[shard].lock());
         self.owed.fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
         let current = debts
             .into_iter()
             .filter(|(_, debt)| debt.stake == Stake::Quota || now <= debt.last + HICCUP);
-        retries.extend(current.map(|((key, meter), debt)| {
+        let ledgers =
+            Key::from_digest(u128::from(getrandom::u64().unwrap_or(now)) << 24).on_shard(shard);
+        retries.extend(current.zip(0..).map(|(((key, meter), debt), number)| {
+            let ledger = ledgers.variant(1 + number / TICKETS_PER_LEDGER);
+            let life = now.saturating_sub(debt.last)
+                + if debt.stake == Stake::Quota { HOUR } else { HICCUP };
+            let claim = Claim {
+                ledger,
+                bit: (number % TICKETS_PER_LEDGER) as u8,
+                lease: ledger.companion(1),
+                issued: debt.last,
+                life,
+                renew_within: None,
+            };
             let mode = if debt.amount < 0 { Mode::TakeBack } else { Mode::TopUp };
             let amount = debt.amount.unsigned_abs().min(MAX_AMOUNT.into()) as u64;
             let overage = debt.overage.map(|overage| {
@@ -150,7 +165,7 @@ impl StandIn {
             });
             let charges =
                 [Charge::new(key, meter, mode, amount, 0)].into_iter().chain(overage).collect();
-            Group { since: Some(Since::at(debt.last)), ..Group::of(charges) }
+            Group { claim: Some(claim), ..Group::of(charges) }
         }));
         retries
     }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -166,11 +167,8 @@ impl Redis {
     }
 
     pub fn try_run<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
-        let url = format!(
-            "redis://:{}@127.0.0.1:{}",
-            self.password.as_deref().unwrap_or_default(),
-            self.port
-        );
+        let password = self.password.as_deref().unwrap_or_default().replace('/', "%2F");
+        let url = format!("redis://:{password}@127.0.0.1:{}", self.port);
         redis::Cmd::new().arg(words).query(&mut redis::Client::open(url)?.get_connection()?)
     }
 
@@ -210,5 +208,66 @@ impl Weir {
             command
         });
         Self { process: process.listening(admin), grpc, http, admin }
+    }
+}
+
+/// A program that is configured as envoyproxy/ratelimit is, on loopback.
+pub struct Ratelimit {
+    pub weir: Weir,
+    pub prometheus: u16,
+}
+
+impl Ratelimit {
+    /// Without a `program` it is weir under that name. `files` go into its folder of rules.
+    pub fn command(
+        program: Option<&Path>,
+        folder: &Path,
+        files: &[(&str, &str)],
+        variables: &[(&str, &str)],
+    ) -> Command {
+        fs::create_dir_all(folder.join("ratelimit/config")).unwrap();
+        files
+            .iter()
+            .for_each(|(name, text)| _ = write(&folder.join("ratelimit/config"), name, text));
+        let mut command = program.map_or_else(Weir::command, Command::new);
+        command.arg0("/bin/ratelimit").env("RUNTIME_ROOT", folder);
+        command.envs(["HOST", "GRPC_HOST", "DEBUG_HOST"].map(|name| (name, "127.0.0.1")));
+        command.envs([
+            ("RUNTIME_SUBDIRECTORY", "ratelimit"),
+            ("RUNTIME_WATCH_ROOT", "false"),
+            ("WEIR_DRAIN_TIME", "300ms"),
+        ]);
+        command
+            .envs([
+                ("REDIS_SOCKET_TYPE", "tcp"),
+                ("USE_STATSD", "false"),
+                ("USE_PROMETHEUS", "true"),
+            ])
+            .envs(variables.iter().copied());
+        command
+    }
+
+    pub fn start(
+        program: Option<&Path>,
+        redis: u16,
+        files: &[(&str, &str)],
+        variables: &[(&str, &str)],
+    ) -> Self {
+        let [grpc, http, admin, prometheus] = [(); 4].map(|()| free_port());
+        let ports = [("GRPC_PORT", grpc), ("PORT", http), ("DEBUG_PORT", admin)]
+            .map(|(name, port)| (name, port.to_string()));
+        let addresses = [("REDIS_URL", redis), ("PROMETHEUS_ADDR", prometheus)]
+            .map(|(name, port)| (name, format!("127.0.0.1:{port}")));
+        let all: Vec<_> = ports
+            .iter()
+            .chain(&addresses)
+            .map(|(name, value)| (*name, &**value))
+            .chain(variables.iter().copied())
+            .collect();
+        let process = Process::start(|folder| Self::command(program, folder, files, &all));
+        Self {
+            weir: Weir { process: process.listening(grpc).listening(http), grpc, http, admin },
+            prometheus,
+        }
     }
 }

@@ -1,0 +1,197 @@
+//! The flags that exist for envoyproxy/ratelimit's users.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use http::HeaderName;
+
+use crate::cli::{address, attribute};
+use crate::policy::{OnFailure, Span, TreeSettings};
+use crate::server::{Probes, Settings, XdsSettings};
+use crate::store::TlsFiles;
+use crate::telemetry::{Mapper, Statsd};
+
+#[derive(Args)]
+#[command(next_help_heading = "envoyproxy/ratelimit's domains")]
+pub struct TreeOptions {
+    /// Count, but let every call pass
+    #[arg(long, env = "WEIR_SHADOW_MODE")]
+    shadow_mode: bool,
+    /// Refuse only if every descriptor is over its limit
+    #[arg(long, env = "WEIR_QUOTA_MODE")]
+    quota_mode: bool,
+    /// Charge all of a call's descriptors or none
+    #[arg(long, env = "WEIR_STOP_INCREMENT")]
+    stop_increment: bool,
+    /// Let several files add to one domain
+    #[arg(long, env = "WEIR_MERGE_DOMAINS")]
+    merge_domains: bool,
+    /// Count months by the UTC calendar instead of as 30 days
+    #[arg(long, env = "WEIR_CALENDAR_MONTHS")]
+    calendar_months: bool,
+    /// Describe the call in the response's dynamic metadata
+    #[arg(long, env = "WEIR_DYNAMIC_METADATA")]
+    dynamic_metadata: bool,
+    /// Send headers of these three names with the limit, what remains and the reset
+    #[arg(long, env = "WEIR_LIMIT_HEADERS", value_name = "A,B,C", value_parser = header_names)]
+    limit_headers: Option<[String; 3]>,
+    /// The share of a limit from which hits count as near it
+    #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = 0.8)]
+    near_limit_ratio: f32,
+    /// What to answer when Redis fails; an error leaves the decision to Envoy
+    #[arg(long, env = "WEIR_ON_FAILURE", value_name = "ANSWER", default_value = "error")]
+    on_failure: Failure,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Failure {
+    Error,
+    Allow,
+    Deny,
+}
+
+fn header_names(text: &str) -> Result<[String; 3], &'static str> {
+    let names: Vec<String> = text
+        .split(',')
+        .map(str::trim)
+        .filter(|name| HeaderName::try_from(*name).is_ok())
+        .map(Into::into)
+        .collect();
+    names.try_into().map_err(|_| "expected three header names")
+}
+
+impl From<TreeOptions> for TreeSettings {
+    fn from(options: TreeOptions) -> Self {
+        let TreeOptions {
+            shadow_mode,
+            quota_mode,
+            stop_increment,
+            merge_domains,
+            calendar_months,
+            dynamic_metadata,
+            near_limit_ratio,
+            ..
+        } = options;
+        let on_failure = match options.on_failure {
+            Failure::Error => None,
+            Failure::Allow => Some(OnFailure::Allow),
+            Failure::Deny => Some(OnFailure::Deny),
+        };
+        Self {
+            shadow_mode,
+            quota_mode,
+            stop_increment,
+            merge_domains,
+            calendar_months,
+            dynamic_metadata,
+            headers: options.limit_headers,
+            near_limit_ratio,
+            on_failure,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "envoyproxy/ratelimit's statistics and probes")]
+pub struct OutputOptions {
+    /// Send them to StatsD: HOST:PORT, or udp://HOST:PORT
+    #[arg(long, env = "WEIR_STATSD", value_name = "ADDR")]
+    statsd: Option<String>,
+    /// Tags for every name
+    #[arg(long, env = "WEIR_STATSD_TAGS", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = attribute)]
+    statsd_tags: Vec<(String, String)>,
+    /// How often
+    #[arg(long, env = "WEIR_STATSD_PERIOD", value_name = "TIME", default_value = "10s")]
+    statsd_period: Span,
+    /// Serve metrics on this address too
+    #[arg(long, env = "WEIR_METRICS", value_name = "ADDR", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// And there under this path
+    #[arg(long, env = "WEIR_METRICS_PATH", value_name = "PATH", default_value = "/metrics")]
+    metrics_path: String,
+    /// statsd_exporter's rules for their Prometheus names
+    #[arg(long, env = "WEIR_METRICS_MAPPER", value_name = "PATH")]
+    metrics_mapper: Option<PathBuf>,
+    /// Have /healthcheck answer 500 while the replica is unready
+    #[arg(long, env = "WEIR_STRICT_HEALTHCHECK")]
+    strict_healthcheck: bool,
+    /// Be unready without any domain
+    #[arg(long, env = "WEIR_READY_NEEDS_POLICY")]
+    ready_needs_policy: bool,
+    /// Be unready without Redis
+    #[arg(long, env = "WEIR_READY_NEEDS_REDIS")]
+    ready_needs_redis: bool,
+}
+
+impl OutputOptions {
+    pub fn onto(self, settings: Settings) -> io::Result<Settings> {
+        let mapper = self.metrics_mapper.map(|path| {
+            Mapper::load(&path)
+                .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+        });
+        Ok(Settings {
+            statsd: self.statsd.map(|target| {
+                Statsd::new(&target, self.statsd_tags, Duration::from_micros(self.statsd_period.0))
+            }),
+            extra_metrics: self.metrics.map(|address| (address, self.metrics_path)),
+            mapper: mapper.transpose()?,
+            probes: Probes {
+                strict_healthcheck: self.strict_healthcheck,
+                need_policy: self.ready_needs_policy,
+                need_redis: self.ready_needs_redis,
+            },
+            ..settings
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "xDS")]
+pub struct XdsOptions {
+    /// Take envoyproxy/ratelimit's rules from this management server instead of from files
+    #[arg(long, env = "WEIR_XDS", value_name = "HOST:PORT", conflicts_with = "config")]
+    xds: Option<String>,
+    /// The node id to give it
+    #[arg(long, env = "WEIR_XDS_NODE", value_name = "ID", default_value = "default")]
+    xds_node: String,
+    /// The node's metadata
+    #[arg(long, env = "WEIR_XDS_METADATA", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = attribute)]
+    xds_metadata: Vec<(String, String)>,
+    /// Headers for the stream
+    #[arg(long, env = "WEIR_XDS_HEADERS", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = attribute, hide_env_values = true)]
+    xds_headers: Vec<(String, String)>,
+    /// Use TLS
+    #[arg(long, env = "WEIR_XDS_TLS")]
+    xds_tls: bool,
+    /// The authority of the server's certificate [default: the system's]
+    #[arg(long, env = "WEIR_XDS_CA", value_name = "PATH", requires = "xds_tls")]
+    xds_ca: Option<PathBuf>,
+    /// The name in that certificate [default: the host]
+    #[arg(long, env = "WEIR_XDS_SERVER_NAME", value_name = "NAME", requires = "xds_tls")]
+    xds_server_name: Option<String>,
+    /// A client certificate
+    #[arg(long, env = "WEIR_XDS_CERT", value_name = "PATH", requires_all = ["xds_tls", "xds_key"])]
+    xds_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "WEIR_XDS_KEY", value_name = "PATH", requires = "xds_cert")]
+    xds_key: Option<PathBuf>,
+}
+
+impl XdsOptions {
+    pub fn settings(self) -> Option<XdsSettings> {
+        Some(XdsSettings {
+            server: self.xds?,
+            tls: self.xds_tls.then(|| TlsFiles {
+                authority: self.xds_ca,
+                identity: self.xds_cert.zip(self.xds_key),
+            }),
+            server_name: self.xds_server_name,
+            node: self.xds_node,
+            node_metadata: self.xds_metadata,
+            headers: self.xds_headers,
+        })
+    }
+}
