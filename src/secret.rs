@@ -1,12 +1,11 @@
 //! The deployment's secret, which turns callers' text into digests and signs tickets.
 
 use std::fmt;
-use std::hash::Hasher;
 use std::io;
 use std::path::Path;
 
 use sha2::{Digest as _, Sha256};
-use siphasher::sip128::{Hasher128, SipHasher24};
+use siphasher::sip128::SipHasher24;
 
 const SHORTEST_TEXT: usize = 16;
 
@@ -51,9 +50,14 @@ impl Secret {
 
     /// Starts a digest. Digests made for different purposes are unrelated.
     pub(crate) fn digest(&self, purpose: Purpose) -> Digest {
-        let mut hasher = SipHasher24::new_with_key(&self.0);
-        hasher.write_u8(purpose as u8);
-        Digest(hasher)
+        let mut input = Vec::with_capacity(96);
+        input.push(purpose as u8);
+        Digest { secret: *self, input }
+    }
+
+    /// The digest of an input that was put together under another secret.
+    pub(crate) fn digest_of(&self, input: &[u8]) -> u128 {
+        SipHasher24::new_with_key(&self.0).hash(input).as_u128()
     }
 }
 
@@ -84,14 +88,16 @@ pub(crate) enum Purpose {
     Descriptor = 6,
 }
 
-#[derive(Clone)]
-pub(crate) struct Digest(SipHasher24);
+pub(crate) struct Digest {
+    secret: Secret,
+    pub input: Vec<u8>,
+}
 
 impl Digest {
     /// Adds text behind its length, so that no two lists of parts read the same.
     pub fn add(&mut self, text: &[u8]) -> &mut Self {
-        self.0.write(&(text.len() as u32).to_le_bytes());
-        self.0.write(text);
+        self.input.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        self.input.extend_from_slice(text);
         self
     }
 
@@ -101,11 +107,11 @@ impl Digest {
     }
 
     pub fn number(mut self, number: u64) -> Self {
-        self.0.write(&number.to_le_bytes());
+        self.input.extend_from_slice(&number.to_le_bytes());
         self
     }
 
-    pub fn finish(self) -> u128 {
-        self.0.finish128().as_u128()
+    pub fn finish(&self) -> u128 {
+        self.secret.digest_of(&self.input)
     }
 }

@@ -67,7 +67,7 @@ pub fn holdings<'p>(
             }
             if may_apply(&caller, limit) {
                 let allowance = caller.allowance(limit);
-                let Counter { key, meter } = Counter::of(context, &caller, limit, allowance);
+                let Counter { key, meter, .. } = Counter::of(context, &caller, limit, allowance);
                 holdings.push(Holding {
                     limit,
                     route,

@@ -17,6 +17,8 @@ pub struct Caller<'p, 'a> {
     pub attributes: Attributes<'a>,
     pub route: &'p Route,
     pub plan: Option<&'p Plan>,
+    /// The plan that the key or the gateway named, whether or not it holds.
+    pub named_plan: Option<&'p Plan>,
     pub priority: Priority,
     pub calendar: Calendar<'a>,
     pub key: KeyStatus,
@@ -63,14 +65,17 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
             .and_then(|name| overrides.subscription(&domain.name, name, now))
             .map(|given| &given.value);
         let overrides = name.map(|name| overrides.limits(&domain.name, name)).unwrap_or_default();
+        let named_plan = attributes.get(AttributeId::PLAN).and_then(|name| domain.plan_named(name));
         let named = [
             subscription.and_then(|given| given.plan.as_deref()),
             tenant.and_then(|tenant| tenant.plan.as_deref()),
         ];
-        let names =
-            named.into_iter().flatten().map(str::as_bytes).chain(attributes.get(AttributeId::PLAN));
-        let plan =
-            names.filter_map(|name| domain.plan_named(name)).next().or(domain.default_plan());
+        let plan = named
+            .into_iter()
+            .flatten()
+            .find_map(|name| domain.plan_named(name.as_bytes()))
+            .or(named_plan)
+            .or(domain.default_plan());
         if let Some(plan) = plan {
             let sources = attributes.sources(&[AttributeId::PLAN]);
             attributes.set(
@@ -100,6 +105,7 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
             attributes,
             route,
             plan,
+            named_plan,
             priority,
             calendar,
             key,
@@ -244,10 +250,13 @@ fn find_route<'p: 'a, 'a>(
     if let Some(path) = attributes.as_sent(AttributeId::PATH) {
         let found = domain.match_path(attributes.get(AttributeId::METHOD), path);
         let found =
-            found.ok_or_else(|| Invalid("the path hides `..` behind an escaped slash".into()))?;
+            found.ok_or_else(|| Invalid("servers would differ on what the path means".into()))?;
         let path_sources = attributes.sources(&[AttributeId::PATH]);
         for (id, value) in found.captures() {
-            attributes.fill(id, value, path_sources);
+            // An invented key must not let its sender pick a tenant.
+            if id != AttributeId::TENANT || !attributes.key_is_unknown {
+                attributes.fill(id, value, path_sources);
+            }
         }
         if domain.reads_path {
             attributes.set(AttributeId::PATH, found.canonical_path().into(), path_sources);

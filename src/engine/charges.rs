@@ -39,6 +39,8 @@ const FAIR_BURST: u64 = 32;
 pub struct Counter {
     pub key: Key,
     pub meter: Meter,
+    /// What the key is a digest of.
+    pub input: Vec<u8>,
 }
 
 impl Counter {
@@ -63,12 +65,19 @@ impl Counter {
                 )
             }
         };
-        Self { key: key(context, caller, limit, shape, &[]), meter }
+        let (key, input) = key(context, caller, limit, shape, &[]);
+        Self { key, meter, input }
     }
 }
 
 /// A tenant's counts share a shard, and so do any others that are per the same values.
-fn key(context: Context, caller: &Caller, limit: &Limit, shape: u64, also: &[AttributeId]) -> Key {
+fn key(
+    context: Context,
+    caller: &Caller,
+    limit: &Limit,
+    shape: u64,
+    also: &[AttributeId],
+) -> (Key, Vec<u8>) {
     let identity = |id: &AttributeId| caller.attributes.identity(*id).unwrap_or_default();
     let mut digest = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
     limit.per.iter().chain(also).for_each(|id| _ = digest.add(&identity(id)));
@@ -80,7 +89,7 @@ fn key(context: Context, caller: &Caller, limit: &Limit, shape: u64, also: &[Att
     let shard = shard_of(
         [caller.domain.name.as_bytes().into()].into_iter().chain(placed_by.iter().map(identity)),
     );
-    Key::from_digest(digest.finish()).on_shard(shard)
+    (Key::from_digest(digest.finish()).on_shard(shard), digest.input)
 }
 
 pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
@@ -128,7 +137,7 @@ pub fn check<'p>(
         group.charges.push(source);
         charge = charge.linked(link);
     } else if !limit.fair.is_empty() && caller.priority != Priority::Critical {
-        let own = self::key(context, caller, limit, 0, &limit.fair);
+        let (own, _) = self::key(context, caller, limit, 0, &limit.fair);
         charge = charge.linked(Link::Otherwise(share_fairly(group, standing, own, ceiling)));
     }
     standing.open |= matches!(meter, Meter::Slots { .. }) && amount > 0;
@@ -155,7 +164,7 @@ pub fn check<'p>(
 pub fn earned_from(context: Context, caller: &Caller, limit: &Limit) -> Option<(Charge, Link)> {
     let earn = limit.earn?;
     let source = caller.domain.limit(earn.from)?;
-    let Counter { key, meter } = Counter::of(context, caller, source, caller.allowance(source));
+    let Counter { key, meter, .. } = Counter::of(context, caller, source, caller.allowance(source));
     Some((Charge::new(key, meter, Mode::Observe, 0, 0), Link::Earned(earn.each)))
 }
 

@@ -11,6 +11,8 @@ pub struct Decision<'p> {
     pub domain: Option<&'p Domain>,
     pub route: Option<&'p Route>,
     pub plan: Option<&'p Plan>,
+    /// The plan that the key or the gateway named, which usage reports cannot know otherwise.
+    pub(super) named_plan: Option<&'p Plan>,
     pub refusal: Option<Refusal<'p>>,
     pub coverage: Coverage,
     /// Whether the store failed, so that the route's `on_failure` decided.

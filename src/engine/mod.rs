@@ -35,5 +35,6 @@ pub struct Context<'p, 'o> {
     pub policy: &'p Policy,
     pub overrides: &'o Overrides,
     pub secret: Secret,
+    pub secret_is_provisional: bool,
     pub now: Micros,
 }

@@ -15,7 +15,8 @@ pub enum Notice {
         domain: String,
         consumer: Consumer,
     },
-    /// To be announced only if the store admits `first`, as it does once in each period.
+    /// To be announced only if the last charge of `first` is the only one to fit, as it does once
+    /// in each period.
     Threshold {
         event: Box<QuotaEvent>,
         first: Group,
@@ -55,7 +56,7 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 }
 
 /// For a decision or a settlement that the store has applied.
-pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
+pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Notice)) {
     let Some(domain) = decision.domain else { return };
     for standing in decision
         .standings
@@ -71,17 +72,14 @@ pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
             let until = decision.now + 3 * allowance.period().unwrap_or(0);
             let consumer = Consumer {
                 tenant: tenant.clone(),
-                plan: decision.plan.map(|plan| plan.name.clone()),
+                plan: decision.named_plan.map(|plan| plan.name.clone()),
                 until,
             };
             emit(Notice::Consumer { domain: domain.name.clone(), consumer });
         }
-        // A replica's own share of the count says nothing about the whole.
-        if standing.local {
-            continue;
-        }
+        let added = if standing.local { amount.saturating_mul(replicas) } else { amount };
         for (event, threshold) in marks(limit, allowance, size)
-            .filter(|(_, mark)| (used.saturating_sub(amount) + 1..=used).contains(mark))
+            .filter(|(_, mark)| (used.saturating_sub(added) + 1..=used).contains(mark))
         {
             let tenant = tenant.map(|tenant| String::from_utf8_lossy(tenant).into_owned());
             let event = QuotaEvent {
@@ -94,8 +92,16 @@ pub fn notices(decision: &Decision<'_>, mut emit: impl FnMut(Notice)) {
                 quota: size,
             };
             let told =
-                Charge::new(told_key(standing.key, threshold), standing.meter, Mode::Enforce, 1, 1);
-            emit(Notice::Threshold { event: Box::new(event), first: Group::of(vec![told]) });
+                |mode| Charge::new(told_key(standing.key, threshold), standing.meter, mode, 1, 1);
+            // A replica's own share only suggests a crossing, which the store has to confirm.
+            let still_below =
+                Charge::new(standing.key, standing.meter, Mode::Observe, 0, threshold);
+            let charges = if standing.local {
+                vec![still_below, told(Mode::Trip)]
+            } else {
+                vec![told(Mode::Enforce)]
+            };
+            emit(Notice::Threshold { event: Box::new(event), first: Group::of(charges) });
         }
     }
 }

@@ -61,6 +61,7 @@ fn fill<'p>(
     let caller = Caller::identify(context, domain, request)?;
     let exempt = caller.is_exempt();
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
+    plan.decision.named_plan = caller.named_plan;
     plan.decision.coverage = if exempt { Coverage::Matched } else { Coverage::NoLimit };
     if caller.key == KeyStatus::Revoked {
         return Err(Refusal::for_good(
@@ -97,7 +98,10 @@ fn fill<'p>(
         if allowance.is_unlimited() && !is_quota {
             continue;
         }
-        let Counter { key, meter } = Counter::of(context, &caller, limit, allowance);
+        let Counter { key, meter, input } = Counter::of(context, &caller, limit, allowance);
+        plan.group
+            .inputs
+            .extend((context.secret_is_provisional && is_quota).then_some((key, input)));
         let mut standing = Standing::new(limit, allowance, key, meter, usage.amount);
         standing.descriptors = descriptors;
         match usage.intent {

@@ -54,7 +54,7 @@ fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> Plan<'p> 
     let mut plan = Plan::default();
     plan.decision.domain = context.policy.domain(ticket.domain.as_bytes());
     plan.decision.tenant = ticket.tenant.clone();
-    plan.decision.plan = plan
+    plan.decision.named_plan = plan
         .decision
         .domain
         .zip(ticket.plan.as_ref())

@@ -86,7 +86,7 @@ impl Ticket {
             issued: decision.now,
             life,
             tenant: decision.tenant.clone(),
-            plan: decision.plan.map(|plan| plan.name.clone()),
+            plan: decision.named_plan.map(|plan| plan.name.clone()),
             items,
         })
     }

@@ -3,7 +3,7 @@
 
 use super::Context;
 use super::calendar::Calendar;
-use super::charges::shard_of;
+use super::charges::{Counter, shard_of};
 use super::request::{Descriptor, Request};
 use crate::policy::{Cycle, OnFailure, Rule, TimeUnit, Tree, TreePace, TreeSettings};
 use crate::secret::Purpose;
@@ -97,7 +97,10 @@ pub fn plan_tree<'p>(context: Context<'p, '_>, request: &Request<'_>) -> (TreeDe
 
     let quotas = decision.statuses.iter().filter(|status| status.is_quota(settings)).count();
     for (status, counter) in decision.statuses.iter().zip(counters) {
-        let (Some(pace), Some((key, meter))) = (status.pace, counter) else { continue };
+        let (Some(pace), Some(Counter { key, meter, input })) = (status.pace, counter) else {
+            continue;
+        };
+        group.inputs.extend(context.secret_is_provisional.then_some((key, input)));
         let mode = match settings.stop_increment {
             _ if status.is_refund => Mode::Refund,
             true if !(status.is_shadow() || settings.shadow_mode) => {
@@ -128,7 +131,7 @@ fn find<'p, 'e>(
     descriptor: &Descriptor,
     entries: impl Iterator<Item = (&'e [u8], &'e [u8])> + Clone,
     status: &mut TreeStatus<'p>,
-) -> Option<(Key, Meter)> {
+) -> Option<Counter> {
     let mut digest = context.secret.digest(Purpose::Descriptor).text(tree.name.as_bytes());
     let mut shard = None;
     let mut count_under = |key: &[u8], value: &[u8]| {
@@ -156,8 +159,12 @@ fn find<'p, 'e>(
         .flatten();
     let meter =
         bounds.map_or(Meter::Fixed { length: pace.length() }, |bounds| Meter::Calendar { bounds });
-    let key = Key::from_digest(digest.number(pace.length() + u64::from(by_calendar)).finish());
-    Some((key.on_shard(shard.unwrap_or(0)), meter))
+    let digest = digest.number(pace.length() + u64::from(by_calendar));
+    Some(Counter {
+        key: Key::from_digest(digest.finish()).on_shard(shard.unwrap_or(0)),
+        meter,
+        input: digest.input,
+    })
 }
 
 fn metric_path<'e>(

@@ -97,7 +97,7 @@ impl Limiter {
         }
         engine::read_standings(&mut decision, &outcome);
         if outcome.verdict == Verdict::Admitted {
-            self.post_notices(&decision);
+            self.post_notices(&decision, &view);
         }
         Ok(Finished { repeated: outcome.verdict == Verdict::Repeated, decision })
     }
@@ -121,7 +121,7 @@ impl Limiter {
         }
         if !group.charges.is_empty() {
             engine::read_standings(&mut decision, &self.apply(Arc::new(group), deadline).await?);
-            self.post_notices(&decision);
+            self.post_notices(&decision, &self.store.view());
         }
         Ok(decision)
     }

@@ -78,6 +78,7 @@ impl Limiter {
             policy: &self.policy,
             overrides: &overrides,
             secret: view.secret,
+            secret_is_provisional: view.secret_is_provisional,
             now: view.now,
         })
     }
@@ -97,7 +98,7 @@ impl Limiter {
                 Err(_) => engine::unavailable(&mut decision),
             }
             if decision.is_allowed() {
-                self.post_notices(&decision);
+                self.post_notices(&decision, view);
                 let ticket = Ticket::issue(&decision, view.replicas, |shard| {
                     self.replica.next_serial(if view.sharded { shard } else { 0 })
                 });
@@ -118,7 +119,7 @@ impl Limiter {
         outcome
     }
 
-    fn post_notices(&self, decision: &Decision) {
-        engine::notices(decision, |notice| self.replica.post(notice));
+    fn post_notices(&self, decision: &Decision, view: &View) {
+        engine::notices(decision, view.replicas, |notice| self.replica.post(notice));
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::Limiter;
 use crate::engine::{Notice, QuotaEvent};
 use crate::policy::Overrides;
-use crate::store::{Change, Consumer, PAGE, StoreError, Verdict};
+use crate::store::{Change, Consumer, PAGE, StoreError};
 
 impl Limiter {
     /// Stores settings, and returns once this replica applies them.
@@ -81,8 +81,12 @@ impl Limiter {
         for ((event, first), outcome) in thresholds.into_iter().zip(outcomes) {
             match outcome {
                 Ok(outcome) => {
-                    events.extend((outcome.verdict == Verdict::Admitted).then_some(*event))
+                    let is_first = outcome.readings.split_last().is_some_and(|(last, before)| {
+                        last.fits && before.iter().all(|each| !each.fits)
+                    });
+                    events.extend(is_first.then_some(*event));
                 }
+
                 Err(_) => self.replica.post(Notice::Threshold { event, first }),
             }
         }

@@ -11,6 +11,22 @@ pub type Segments<'a> = Vec<Cow<'a, [u8]>>;
 
 /// Decoded segments, without the query, `;` parameters, empty segments and dot segments.
 pub fn segments(target: &[u8]) -> Segments<'_> {
+    resolved(parts(target).map(|part| {
+        percent_decode(part.split(|byte| *byte == b';').next().unwrap_or_default()).into()
+    }))
+}
+
+/// How a server reads the path that takes dots and `;` as they are, if that may differ.
+pub fn taken_literally(target: &[u8]) -> Option<Segments<'_>> {
+    let decoded = || {
+        parts(target).filter(|part| !part.is_empty()).map(|part| Cow::from(percent_decode(part)))
+    };
+    decoded()
+        .any(|part| part.contains(&b';') || part.iter().all(|byte| *byte == b'.'))
+        .then(|| decoded().collect())
+}
+
+fn parts(target: &[u8]) -> impl Iterator<Item = &[u8]> {
     let path =
         target.trim_ascii().split(|byte| matches!(byte, b'?' | b'#')).next().unwrap_or_default();
     let mut parts = path.split(|byte| *byte == b'/');
@@ -18,9 +34,7 @@ pub fn segments(target: &[u8]) -> Segments<'_> {
     if parts.clone().next().is_some_and(|scheme| scheme.ends_with(b":")) {
         parts.nth(2);
     }
-    resolved(parts.map(|part| {
-        percent_decode(part.split(|byte| *byte == b';').next().unwrap_or_default()).into()
-    }))
+    parts
 }
 
 fn is_slash(byte: &u8) -> bool {

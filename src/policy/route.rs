@@ -164,13 +164,22 @@ impl RouteTree {
     }
 
     /// Where a path can be read in two ways, the more specific route counts, and then the dearer.
-    /// None if the two have nothing to do with each other.
+    /// None if dot segments would take some servers to one route and others elsewhere.
     pub fn find<'a>(&self, method: Option<&[u8]>, target: &'a [u8]) -> Option<RouteMatch<'_, 'a>> {
         let read = |segments: Segments<'a>| RouteMatch {
             endpoint: self.descend(method, &segments),
             segments,
         };
         let plain = read(path::segments(target));
+        let literal =
+            path::taken_literally(target).and_then(|segments| self.descend(method, &segments));
+        if literal.is_some_and(|literal| {
+            plain.endpoint.is_none_or(|plain| {
+                plain.route != literal.route && plain.literals <= literal.literals
+            })
+        }) {
+            return None;
+        }
         let Some(split) = path::split_further(&plain.segments).map(read) else {
             return Some(plain);
         };

@@ -66,11 +66,17 @@ pub struct Connections {
 
 impl Connections {
     pub fn serve(&self, accepted: Accepted, service: Service) {
-        let this = self.clone();
+        let mut this = self.clone();
         tokio::spawn(async move {
             let Accepted { port, socket, place } = accepted;
             let Ok(socket) = TcpStream::from_std(socket) else { return };
+            // A connection that never speaks cannot be asked to leave.
+            let has_spoken = tokio::select! {
+                spoken = tokio::time::timeout(if port == Port::Grpc { HANDSHAKE_TIME } else { HEAD_TIME }, socket.readable()) => spoken.is_ok(),
+                _ = this.phase.wait_for(|phase| *phase == Phase::Closing) => false,
+            };
             match this.tls.clone().filter(|tls| tls.covers(port)) {
+                _ if !has_spoken => {}
                 None => this.speak(socket, service).await,
                 Some(tls) => match tokio::time::timeout(HANDSHAKE_TIME, tls.accept(socket)).await {
                     Ok(Ok(socket)) => this.speak(socket, service).await,
@@ -136,6 +142,6 @@ impl Connections {
             _ = tokio::time::timeout(age, self.phase.wait_for(|phase| *phase == Phase::Closing)) => {}
         }
         connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        let _ = tokio::time::timeout(HEAD_TIME, connection).await;
     }
 }

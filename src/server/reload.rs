@@ -11,7 +11,7 @@ use crate::policy::{Files, Policy, PolicyError, Source, TreeSettings};
 
 /// A change is taken once it has stood for one of these.
 const LOOK_PERIOD: Duration = Duration::from_millis(200);
-/// A file that has only lost its end may still be being written, and must stand for longer.
+/// A file that has lost its end may still be being written, and must stand for longer.
 const CUT_SHORT_WAIT: Duration = Duration::from_secs(10);
 
 pub struct PolicyFiles {
@@ -46,16 +46,16 @@ impl PolicyFiles {
             if !has_stood {
                 since = Instant::now();
             }
-            let is_meant = signalled || since.elapsed() > CUT_SHORT_WAIT;
-            if signalled || (has_stood && (stamp != self.tried || (cut_short && is_meant))) {
+            let has_waited = since.elapsed() > CUT_SHORT_WAIT;
+            if signalled || (has_stood && (stamp != self.tried || (cut_short && has_waited))) {
                 self.tried = stamp;
-                cut_short = self.reload(server, is_meant).await;
+                cut_short = self.reload(server, signalled, has_waited).await;
             }
         }
     }
 
     /// Returns whether it is waiting to see if a shortened file grows again.
-    async fn reload(&mut self, server: &Server, is_meant: bool) -> bool {
+    async fn reload(&mut self, server: &Server, signalled: bool, has_waited: bool) -> bool {
         let (files, earlier, running) =
             (self.files.clone(), self.sources.clone(), server.control().load_full());
         let reading = tokio::task::spawn_blocking(move || {
@@ -74,14 +74,14 @@ impl PolicyFiles {
                     format!("domain `{}` has lost its `limits`", bare.name),
                 ));
             }
-            match sources
-                .iter()
-                .find(|source| earlier.iter().any(|earlier| source.is_cut_short(earlier)))
-            {
-                Some(source) if source.ends_mid_line() => {
-                    Err(source.error("it breaks off in the middle of a line of the last version"))
-                }
-                Some(_) if !is_meant => Ok(Reading::CutShort),
+            let cut = sources.iter().find_map(|source| {
+                earlier.iter().find_map(|earlier| Some((source, source.is_cut_short(earlier)?)))
+            });
+            match cut {
+                Some((source, true)) if !signalled => Err(source.error(
+                    "it breaks off in the middle of a line of the last version; SIGHUP takes it",
+                )),
+                Some((_, false)) if !(signalled || has_waited) => Ok(Reading::CutShort),
                 _ => Ok(Reading::Changed(sources, policy)),
             }
         });
@@ -97,7 +97,7 @@ impl PolicyFiles {
             }
             Ok(Reading::CutShort) => {
                 let wait = CUT_SHORT_WAIT.as_secs();
-                server.keep_policy(Some(format!("a file has only lost its end, and may be half-written; it is taken after {wait} s or on SIGHUP")));
+                server.keep_policy(Some(format!("a file has lost its end, and may be half-written; it is taken after {wait} s or on SIGHUP")));
                 return true;
             }
             Err(cause) => server.keep_policy(Some(cause)),

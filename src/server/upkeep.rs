@@ -99,8 +99,9 @@ impl Steward {
     pub async fn run_once(&self) {
         let limiter = self.control.load_full();
         let _ = limiter.follow_settings().await;
-        limiter.deliver_notices().await.iter().for_each(|event| self.announcer.announce(event));
+        // Use from an outage goes first, since thresholds are checked against it.
         let _ = limiter.store().save().await;
+        limiter.deliver_notices().await.iter().for_each(|event| self.announcer.announce(event));
     }
 
     pub async fn keep_sending_stats(self: Arc<Self>) {
@@ -120,6 +121,7 @@ impl Steward {
 
     pub async fn finish(&self) {
         self.run_once().await;
+        let _ = self.control.load_full().store().save().await;
         self.send_stats().await;
         self.announcer.settle().await;
     }

@@ -4,7 +4,7 @@
 use super::charge::{
     Charge, Claim, Link, MAX_AMOUNT, Meter, Mode, Stake, TICKETS_PER_LEDGER, Terms,
 };
-use super::group::{Group, Outcome, Reading, Since, Verdict};
+use super::group::{Group, Outcome, Reading, Verdict};
 use super::meter::{Count, Record};
 use crate::time::Micros;
 
@@ -41,6 +41,19 @@ impl Worth {
     }
 }
 
+/// When a ticket charged its meters, and when it last took its slots.
+#[derive(Clone, Copy)]
+struct Since {
+    issued: Micros,
+    taken: Micros,
+}
+
+impl Since {
+    fn at(time: Micros) -> Self {
+        Self { issued: time, taken: time }
+    }
+}
+
 /// `places` has the cell for each of [`Group::keys`]. What is counted is multiplied by `weight`,
 /// but what fits is not: a replica that stands in for `weight` of them gets its share, rounded up.
 pub fn apply(
@@ -63,7 +76,7 @@ pub fn apply(
 
     let (verdict, since) = match (&group.claim, group.since) {
         (Some(ticket), _) => claim(ticket, now, cells, places[count], places[count + 1]),
-        (None, Some(since)) => (Verdict::Admitted, since),
+        (None, Some(at)) => (Verdict::Admitted, Since::at(at)),
         (None, None) => {
             (if refused { Verdict::Refused } else { Verdict::Admitted }, Since::at(now))
         }
@@ -120,7 +133,7 @@ pub fn apply(
             cell.worth = Some(Worth::of(*stake, reading));
         }
     }
-    Outcome { verdict, now, readings, since: group.claim.map(|_| since), fault: None }
+    Outcome { verdict, now, readings, fault: None }
 }
 
 /// The amount and the ceiling, given how the charge before stood ahead of the group.

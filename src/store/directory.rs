@@ -32,7 +32,7 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consumer {
     pub tenant: Vec<u8>,
-    /// The plan that it called with, which may have come from its key or the gateway.
+    /// The plan that its key or the gateway named.
     pub plan: Option<String>,
     pub until: Micros,
 }

@@ -11,23 +11,12 @@ pub struct Group {
     pub charges: Vec<Charge>,
     /// With a claim, only the claim can refuse.
     pub claim: Option<Claim>,
-    /// The times that a claim would give. With these, nothing can refuse.
-    pub since: Option<Since>,
+    /// When the amounts that it corrects were counted. With this, nothing can refuse.
+    pub since: Option<Micros>,
     /// If the store fails, this replica's share of the limits decides.
     pub falls_back: bool,
-}
-
-/// When a ticket charged its meters, and when it last took its slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Since {
-    pub issued: Micros,
-    pub taken: Micros,
-}
-
-impl Since {
-    pub fn at(time: Micros) -> Self {
-        Self { issued: time, taken: time }
-    }
+    /// While the secret is provisional: what keys are digests of, to make them again under the store's.
+    pub inputs: Vec<(Key, Vec<u8>)>,
 }
 
 impl Group {
@@ -54,15 +43,6 @@ impl Group {
         self.claim.is_some() || self.since.is_some()
     }
 
-    /// Reads the same meters and changes nothing.
-    pub(super) fn inert(&self) -> Self {
-        let mut charges = self.charges.clone();
-        charges
-            .iter_mut()
-            .for_each(|charge| (charge.terms.mode, charge.terms.amount) = (Mode::Observe, 0));
-        Self::of(charges)
-    }
-
     /// Gives back what this group counted when it was admitted, or only its slots.
     pub(super) fn undoing(&self, outcome: &Outcome, only_slots: bool) -> Self {
         let mut charges = self.charges.clone();
@@ -78,7 +58,7 @@ impl Group {
             terms.mode = Mode::TakeBack;
             terms.link = if let Link::Excess(_) = terms.link { terms.link } else { Link::None };
         }
-        Self { since: Some(Since::at(outcome.now)), ..Self::of(charges) }
+        Self { since: Some(outcome.now), ..Self::of(charges) }
     }
 }
 
@@ -116,8 +96,6 @@ pub struct Outcome {
     pub now: Micros,
     /// One for each charge, in order.
     pub readings: Vec<Reading>,
-    /// What a claim found.
-    pub since: Option<Since>,
     /// Why some or all of the readings are local.
     pub fault: Option<StoreError>,
 }

@@ -21,7 +21,7 @@ pub use charge::{
     TICKETS_PER_LEDGER, Terms,
 };
 pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};
-pub use group::{Group, Outcome, Reading, Since, Verdict};
+pub use group::{Group, Outcome, Reading, Verdict};
 pub use memory::{DEFAULT_MAX_KEYS, MemoryStore};
 
 /// Raised whenever the name or the content of anything stored changes its meaning.
@@ -57,6 +57,8 @@ pub struct View {
     /// An estimate of the store's time, good enough to find the calendar period.
     pub now: Micros,
     pub secret: Secret,
+    /// The store has not been reached yet, and may turn out to have another.
+    pub secret_is_provisional: bool,
     /// The replicas that shared the store when it last answered.
     pub replicas: u64,
     /// Whether keys on different shards cost separate round trips.

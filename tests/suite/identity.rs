@@ -149,10 +149,15 @@ async fn no_spelling_of_a_path_dodges_its_route() {
             "{method} {path}"
         );
     }
-    assert_eq!(
-        rig.check("method=GET path=/status/..%2Fv1/reports/q1").await.refusal(),
-        (429, "invalid", "")
-    );
+    for path in
+        ["/status/..%2Fv1/reports/q1", "/v1/reports/..", "/v1/reports/%2e%2e", "/v1/reports/;q1"]
+    {
+        assert_eq!(
+            rig.check(&format!("method=GET path={path}")).await.refusal(),
+            (429, "invalid", ""),
+            "{path}"
+        );
+    }
 }
 
 fn keyed_policy() -> String {
@@ -214,6 +219,21 @@ async fn invented_keys_gain_nothing() {
         49,
         "a tenant's name is not its key"
     );
+}
+
+#[tokio::test]
+async fn an_invented_key_picks_no_tenant_by_its_path() {
+    let rig =
+        Rig::in_memory(&keyed_policy().replace(
+            "limits:",
+            "routes: [{ name: org, match: '/orgs/{tenant}' }]\n        limits:",
+        ))
+        .await;
+    rig.check("api_key=invented path=/orgs/acme").await;
+    assert_eq!(rig.check("api_key=sk_first").await.left("hourly"), 8);
+    let removal =
+        rig.next().admin(&format!("DELETE keys/{}", KeyDigest::of(b"sk_first")), json!({})).await;
+    assert_eq!(removal.status, 409, "a key in the file would go on working");
 }
 
 #[tokio::test]

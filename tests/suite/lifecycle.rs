@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::certificates::Authority;
@@ -52,7 +52,7 @@ async fn a_bad_reload_is_loud_and_changes_nothing() {
         (&*policy("5/huor"), "policy.yaml:3"),
         ("", "no policy here"),
         (&mid_line, "breaks off"),
-        (&policy("5/h"), "may be half-written"),
+        (&policy("5/h").replace("domain", "# edited\ndomain"), "may be half-written"),
     ];
     for (text, cause) in saves {
         write(folder, "policy.yaml", text);
@@ -267,7 +267,8 @@ async fn connections_past_the_limit_are_closed_at_once() {
     }
     let mut greetings = Vec::new();
     for socket in &mut sockets {
-        greetings.push(socket.read(&mut [0; 64]).await.unwrap() > 0);
+        socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+        greetings.push(socket.read(&mut [0; 64]).await.is_ok_and(|length| length > 0));
     }
     assert_eq!(greetings, [true, true, true, false]);
     let client = Client::of(&weir);

@@ -102,6 +102,22 @@ async fn a_rolling_quota_returns_as_it_ages(store: StoreKind) {
     assert_eq!(rig.passes(9, "tenant=a").await, 4);
 }
 
+#[tokio::test]
+async fn usage_follows_a_plan_that_is_removed() {
+    let rig = Rig::in_memory(
+        "limits: [{ name: q, per: tenant, quota: 10/day }]\nplans: { pro: { q: 99/day } }",
+    )
+    .await;
+    rig.set("PUT tenants/mar-1/plan", json!({ "plan": "pro" })).await;
+    rig.passes(3, "tenant=mar-1").await;
+    within(5, "the tenant is listed", async || {
+        rig.next().admin("GET usage?format=csv", Value::Null).await.text.contains("\n'mar-1,pro,")
+    })
+    .await;
+    rig.set("DELETE tenants/mar-1/plan", Value::Null).await;
+    assert_eq!(usage(&rig, "mar-1").await["limit"], 10);
+}
+
 async fn usage(rig: &Rig, tenant: &str) -> Value {
     rig.next().admin(&format!("GET tenants/{tenant}/usage"), Value::Null).await.body["limits"][0]
         .clone()

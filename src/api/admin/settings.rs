@@ -186,8 +186,10 @@ pub async fn remove_key(
             domain.api_key(&digest).is_some(),
         )
     }) {
-        (true, _) => store(&limiter, vec![(Subject::Key(domain.name.clone(), digest), None)]).await,
-        (false, true) => Err(Problem::new(
+        (true, false) => {
+            store(&limiter, vec![(Subject::Key(domain.name.clone(), digest), None)]).await
+        }
+        (_, true) => Err(Problem::new(
             StatusCode::CONFLICT,
             "this key is in the policy file; revoke it, or remove it there",
         )),

@@ -19,12 +19,17 @@ pub fn lines(rows: &[Row]) -> io::Result<Vec<u8>> {
 /// An apostrophe keeps a spreadsheet from running a name as a formula, or from turning it into a
 /// number or a date.
 fn text(name: &str) -> String {
-    let starts_as_formula = name.starts_with(|first: char| !first.is_alphanumeric());
-    let looks_numeric = name.chars().all(|c| c.is_ascii_digit() || "eE+-.,:/% ".contains(c))
-        && name.starts_with(|c: char| c.is_ascii_digit());
+    const MONTHS: [&str; 12] =
+        ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+    let lower = name.to_lowercase();
+    let is_date = MONTHS.iter().any(|month| lower.starts_with(month))
+        && lower.ends_with(|last: char| last.is_ascii_digit());
+    let is_plain = name.starts_with(char::is_alphabetic)
+        || (name.contains('-') && uuid::Uuid::try_parse(name).is_ok());
+    let is_converted = !is_plain || is_date || matches!(&*lower, "true" | "false");
     // Where the list separator is `;`, a cell could start in the middle of the name.
     let name = [";", "\t", "\n", "\r"]
         .into_iter()
         .fold(name.to_owned(), |name, cut| name.replace(cut, &format!("{cut}'")));
-    if starts_as_formula || looks_numeric { format!("'{name}") } else { name }
+    if is_converted { format!("'{name}") } else { name }
 }

@@ -226,6 +226,7 @@ fn redis(flags: &mut Flags) -> Result<(), String> {
     }
     let (target, uses_tls) =
         (or("REDIS_URL", "/var/run/nutcracker/ratelimit.sock"), switch("REDIS_TLS", false)?);
+    let uses_tls = uses_tls || target.starts_with("rediss://");
     let (kind, scheme) =
         (or("REDIS_TYPE", "single").to_lowercase(), if uses_tls { "rediss" } else { "redis" });
     let escaped = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
@@ -244,7 +245,10 @@ fn redis(flags: &mut Flags) -> Result<(), String> {
             format!("unix://{target}{}", query.unwrap_or_default())
         }
         ("single" | "cluster", _) => {
-            format!("{scheme}://{before_host}{}", target.replace("redis://", ""))
+            format!(
+                "{scheme}://{before_host}{}",
+                target.replace("redis://", "").replace("rediss://", "")
+            )
         }
         ("sentinel", _) => {
             let (name, hosts) = target

@@ -34,18 +34,25 @@ impl Source {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
     }
 
-    /// Whether this is the start of an earlier version, as a file is while it is being written.
-    pub fn is_cut_short(&self, earlier: &Self) -> bool {
-        let rest = earlier.text.strip_prefix(&self.text).filter(|_| self.path == earlier.path);
-        rest.is_some_and(|rest| !rest.trim().is_empty())
+    /// If this is shorter than an earlier version and ends where that went on, as a file does while
+    /// it is being written: whether it ends in the middle of one of that version's lines.
+    pub fn is_cut_short(&self, earlier: &Self) -> Option<bool> {
+        let last = self
+            .text
+            .trim_end()
+            .lines()
+            .next_back()
+            .filter(|_| self.path == earlier.path && self.text.len() < earlier.text.len())?;
+        let rest = earlier.text.get(earlier.text.rfind(last)? + last.len()..)?;
+        let mid_line =
+            !self.text.ends_with('\n') && !rest.trim_start_matches(' ').starts_with(['\r', '\n']);
+        (!rest.trim().is_empty()
+            && (mid_line || rest.trim_start_matches(' ').starts_with(['\r', '\n'])))
+        .then_some(mid_line)
     }
 
     pub fn error(&self, cause: &str) -> PolicyError {
         PolicyError::about(&self.path, cause)
-    }
-
-    pub fn ends_mid_line(&self) -> bool {
-        !self.text.ends_with('\n')
     }
 
     /// The YAML reader's time grows with the square of the depth of brackets.

@@ -19,6 +19,8 @@ const GRACE: Micros = 2 * SECOND;
 const SWEEP_STEPS: usize = 2;
 /// Records compared when one has to go.
 const EVICTION_SAMPLE: usize = 32;
+/// A large prime, since records that came together are often alike.
+const EVICTION_STRIDE: usize = 2_654_435_761;
 
 /// The share of a limit from which a count is copied. Below it, most callers would cost memory.
 const WORTH_COPYING: f32 = 1.0 / 32.0;
@@ -175,14 +177,14 @@ impl Table {
         *entry = Entry { record, keep_until, worth: worth.unwrap_or(entry.worth), lasting };
     }
 
-    fn step(&mut self) -> Option<(usize, &Key, &Entry)> {
-        self.hand = (self.hand + 1).checked_rem(self.entries.len())?;
+    fn step(&mut self, stride: usize) -> Option<(usize, &Key, &Entry)> {
+        self.hand = (self.hand + stride).checked_rem(self.entries.len())?;
         self.entries.get_index(self.hand).map(|(key, entry)| (self.hand, key, entry))
     }
 
     fn sweep(&mut self, steps: usize, now: Micros) {
         for _ in 0..steps {
-            if let Some((index, _, entry)) = self.step()
+            if let Some((index, _, entry)) = self.step(1)
                 && entry.worth(now) == Worth::Expired
             {
                 self.entries.swap_remove_index(index);
@@ -194,7 +196,7 @@ impl Table {
     fn evict(&mut self, spared: &[Key], now: Micros) -> Result<(), StoreError> {
         let mut victim = (Worth::Binding, None);
         for _ in 0..EVICTION_SAMPLE {
-            if let Some((index, key, entry)) = self.step()
+            if let Some((index, key, entry)) = self.step(EVICTION_STRIDE)
                 && entry.worth(now) < victim.0
                 && !spared.contains(key)
             {

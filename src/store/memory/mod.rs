@@ -89,7 +89,13 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn view(&self) -> View {
-        View { now: self.clock.now(), secret: self.secret, replicas: 1, sharded: false }
+        View {
+            now: self.clock.now(),
+            secret: self.secret,
+            secret_is_provisional: false,
+            replicas: 1,
+            sharded: false,
+        }
     }
 
     fn health(&self) -> Health {

@@ -87,7 +87,7 @@ impl Batch {
             );
         } else if let Some(since) = group.since {
             self.claims.put_bytes(0, 5);
-            put_doubles(&mut self.claims, [since.issued, since.taken, 0]);
+            put_doubles(&mut self.claims, [since, 0, 0]);
         }
     }
 

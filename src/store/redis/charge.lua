@@ -253,8 +253,8 @@ end
 -- Returns when the ticket was issued and when it last took its slots, if it is still open.
 local function claim(number)
   local ledger, lease, bit, issued, life, renew_within = read('<HHBddd', ARGV[4], number * 29 - 28)
-  -- Without a ledger there is nothing to claim, and the two times are given.
-  if ledger == 0 then return issued, life end
+  -- Without a ledger there is nothing to claim, and the time is given.
+  if ledger == 0 then return issued, issued end
   local taken = max(B[lease], issued)
   if now >= taken + (renew_within > 0 and renew_within or life) then return end
   local word, value = bit < 48 and B or C, 2 ^ (bit % 48)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
@@ -16,6 +17,7 @@ use redis::{
 
 use super::stand_in::StandIn;
 use crate::secret::Secret;
+use crate::store::Health;
 use crate::time::Clock;
 
 pub const DEFAULT_PREFIX: &str = "weir";
@@ -36,6 +38,8 @@ pub struct RedisConfig {
     /// Offered to the store if it has no secret yet.
     pub(super) offered_secret: Secret,
     pub(super) stand_in: Arc<StandIn>,
+    /// The health that any of the replica's stores last logged.
+    pub(super) logged: Arc<Mutex<Option<Health>>>,
     database: i64,
     pub tls: Option<TlsFiles>,
     pub login: Login,
@@ -144,6 +148,7 @@ impl RedisConfig {
             replica: getrandom::u64().map_err(io::Error::other)?,
             offered_secret: Secret::random()?,
             stand_in: Arc::new(StandIn::new(max_keys)),
+            logged: Arc::default(),
             database: settings.db(),
             tls,
             login: Login {

@@ -43,7 +43,7 @@ impl Routes {
 pub struct Keeper {
     discovery: Discovery,
     counts: VecDeque<(Instant, u64)>,
-    logged: Option<Health>,
+    health: Option<Health>,
 }
 
 impl Keeper {
@@ -51,7 +51,7 @@ impl Keeper {
         Self {
             discovery: Discovery::new(&store.shared.config),
             counts: VecDeque::new(),
-            logged: None,
+            health: None,
         }
     }
 
@@ -59,7 +59,7 @@ impl Keeper {
     pub async fn run(mut self, store: Weak<Inner>) {
         while let Some(shared) = store.upgrade().map(|store| store.shared.clone()) {
             tokio::time::sleep(PERIOD_IN_TROUBLE).await;
-            let troubled = self.logged != Some(Health::Up)
+            let troubled = self.health != Some(Health::Up)
                 || tokio::time::timeout(PERIOD - PERIOD_IN_TROUBLE, shared.trouble.notified())
                     .await
                     .is_ok();
@@ -81,7 +81,9 @@ impl Keeper {
         self.beat(store).await;
 
         let health = store.health();
-        if self.logged.replace(health.clone()).as_ref() != Some(&health) {
+        let is_news =
+            |known: &mut Option<Health>| known.replace(health.clone()).as_ref() != Some(&health);
+        if is_news(&mut self.health) && is_news(&mut store.shared.config.logged.lock()) {
             match health {
                 Health::Up => tracing::info!("counting in Redis"),
                 Health::Down(cause) => {
@@ -120,7 +122,7 @@ impl Keeper {
         let last = self
             .counts
             .back()
-            .filter(|_| self.logged != Some(Health::Up))
+            .filter(|_| self.health != Some(Health::Up))
             .map(|(_, count)| (asked, *count));
         self.counts.retain(|(at, _)| at.elapsed() < COUNT_HOLDS);
         self.counts.extend(last.into_iter().chain([(asked, replicas)]));

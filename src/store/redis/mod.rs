@@ -93,7 +93,8 @@ impl Store for RedisStore {
     fn view(&self) -> View {
         let (now, sharded) = (self.0.now(), self.0.routes.load().clustered);
         let known = self.0.known.lock();
-        View { now, secret: known.secret, replicas: known.replicas, sharded }
+        let secret_is_provisional = known.agreed.is_none() && self.0.shared.config.secret.is_none();
+        View { now, secret: known.secret, secret_is_provisional, replicas: known.replicas, sharded }
     }
 
     fn health(&self) -> Health {
@@ -157,11 +158,7 @@ impl Inner {
         {
             self.apply_on_one_node(group, deadline).await
         } else if group.claim.is_some() {
-            let finishing = tokio::spawn(self.clone().finish_in_parts(group));
-            timeout_at(deadline.into(), finishing)
-                .await
-                .map_err(|_| StoreError::Timeout)?
-                .map_err(|_| StoreError::Lost)?
+            Box::pin(self.finish_in_parts(&group, deadline)).await
         } else {
             Box::pin(self.check_in_parts(&group, deadline)).await
         }
@@ -245,9 +242,10 @@ impl Inner {
                 && self.routes.load().link(*shard).is_some_and(|link| link.fault().is_none())
         };
         let now = self.now();
+        let secret = self.known.lock().secret;
         let missed: Vec<_> = (0..SHARDS)
             .filter(is_usable)
-            .flat_map(|shard| self.shared.config.stand_in.take_backlog(shard, now))
+            .flat_map(|shard| self.shared.config.stand_in.take_backlog(shard, secret, now))
             .collect();
         for page in missed.chunks(PAGE) {
             let deadline = Instant::now() + self.shared.config.timeout;

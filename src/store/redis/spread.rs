@@ -4,8 +4,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::join_all;
+
 use super::Inner;
-use crate::store::{Charge, Group, Mode, Outcome, Reading, Stake, StoreError, Verdict};
+use crate::store::{Charge, Claim, Group, Mode, Outcome, Reading, Stake, StoreError, Verdict};
 
 /// The charges of one shard, and their places in the whole.
 struct Part {
@@ -13,20 +15,26 @@ struct Part {
     places: Vec<usize>,
 }
 
-/// A claim goes first, since it decides. Then come the caller's own limits, so that a spent caller
-/// never troubles the capacity that all share, and last the quotas, which need no giving back.
+/// The caller's own limits go first, so that a spent caller never troubles the capacity that all
+/// share. Quotas go last, and so need no giving back.
 fn parts(whole: &Group) -> Vec<Part> {
     let mut parts: Vec<(usize, Part)> = Vec::new();
-    if let Some(claim) = whole.claim {
-        parts.push((
-            claim.ledger.shard(),
-            Part { group: Group { claim: Some(claim), ..Group::default() }, places: Vec::new() },
-        ));
-    }
     for (place, charge) in whole.charges.iter().enumerate() {
         let shard = charge.key.shard();
         if parts.iter().all(|(known, _)| *known != shard) {
-            parts.push((shard, Part { group: Group::default(), places: Vec::new() }));
+            // Each shard keeps its own ledger, so each part of a finish counts once by itself.
+            let claim = whole.claim.map(|claim| Claim {
+                ledger: claim.ledger.on_shard(shard),
+                lease: claim.lease.on_shard(shard),
+                ..claim
+            });
+            let group = Group {
+                claim,
+                since: whole.since,
+                inputs: whole.inputs.clone(),
+                ..Group::default()
+            };
+            parts.push((shard, Part { group, places: Vec::new() }));
         }
         if let Some((_, part)) = parts.iter_mut().find(|(known, _)| *known == shard) {
             part.group.charges.push(*charge);
@@ -34,9 +42,7 @@ fn parts(whole: &Group) -> Vec<Part> {
         }
     }
     let mut parts: Vec<Part> = parts.into_iter().map(|(_, part)| part).collect();
-    parts.sort_by_key(|part| {
-        (part.group.claim.is_none(), part.group.charges.iter().map(|charge| charge.stake).max())
-    });
+    parts.sort_by_key(|part| part.group.charges.iter().map(|charge| charge.stake).max());
     parts
 }
 
@@ -71,7 +77,6 @@ fn blank(whole: &Group) -> Outcome {
         verdict: Verdict::Admitted,
         now: u64::MAX,
         readings: vec![Reading::default(); whole.charges.len()],
-        since: None,
         fault: None,
     }
 }
@@ -126,35 +131,22 @@ impl Inner {
         }
     }
 
-    /// Runs to its end even if the caller stops waiting, since the claim can be made only once.
+    /// A part that fails is kept for later by itself.
     pub(super) async fn finish_in_parts(
-        self: Arc<Self>,
-        whole: Arc<Group>,
+        self: &Arc<Self>,
+        whole: &Group,
+        deadline: Instant,
     ) -> Result<Outcome, StoreError> {
-        let (mut outcome, deadline) =
-            (blank(&whole), Instant::now() + std::time::Duration::from_secs(60));
-        for mut part in parts(&whole) {
-            if part.group.claim.is_some() {
-                let claimed = self
-                    .ask(Arc::new(part.group.clone()), deadline)
-                    .await
-                    .map_err(|(error, _)| error);
-                let claimed = claimed
-                    .inspect_err(|_| self.shared.config.stand_in.retry(Group::clone(&whole)))?;
-                (outcome.verdict, outcome.since) = (claimed.verdict, claimed.since);
-                part.fill_in(&mut outcome, &claimed);
-                continue;
-            }
-            part.group.since = outcome.since;
-            let group = if outcome.verdict == Verdict::Admitted {
-                part.group.clone()
-            } else {
-                part.group.inert()
-            };
-            if let Ok(own) = self.apply_on_one_node(Arc::new(group), deadline).await {
-                part.fill_in(&mut outcome, &own);
-            }
-        }
-        Ok(outcome)
+        let (mut outcome, parts) = (blank(whole), parts(whole));
+        let answers = join_all(
+            parts.iter().map(|part| self.apply_on_one_node(Arc::new(part.group.clone()), deadline)),
+        )
+        .await;
+        let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
+        parts.iter().zip(&answers).for_each(|(part, own)| part.fill_in(&mut outcome, own));
+        let best = [Verdict::Admitted, Verdict::Repeated]
+            .into_iter()
+            .find(|verdict| answers.iter().any(|own| own.verdict == *verdict));
+        Ok(Outcome { verdict: best.unwrap_or(Verdict::Expired), ..outcome })
     }
 }

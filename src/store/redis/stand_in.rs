@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::secret::Secret;
 use crate::store::apply::Cell;
 use crate::store::memory::Counters;
 use crate::store::{
@@ -38,6 +39,8 @@ struct Debt {
     last: Micros,
     stake: Stake,
     overage: Option<Charge>,
+    /// What its key is a digest of, if that was made under a provisional secret.
+    input: Option<Vec<u8>>,
 }
 
 impl StandIn {
@@ -109,6 +112,11 @@ impl StandIn {
                 last: now,
                 stake: *stake,
                 overage: None,
+                input: group
+                    .inputs
+                    .iter()
+                    .find(|(of, _)| of == key)
+                    .map(|(_, input)| input.clone()),
             });
             if *stake != Stake::Quota && now > debt.first + HICCUP {
                 (debt.amount, debt.first) = (0, now);
@@ -138,7 +146,7 @@ impl StandIn {
 
     /// Empties a shard's backlog into the groups that make up for it. Each debt has a claim of its
     /// own, so that it can be sent until Redis confirms it and still counts once.
-    pub fn take_backlog(&self, shard: usize, now: Micros) -> Vec<Group> {
+    pub fn take_backlog(&self, shard: usize, secret: Secret, now: Micros) -> Vec<Group> {
         let Backlog { debts, mut retries } = std::mem::take(&mut *self.backlogs[shard].lock());
         self.owed.fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
         let current = debts
@@ -158,10 +166,23 @@ impl StandIn {
                 life,
                 renew_within: None,
             };
+            let (provisional, key) = (
+                key,
+                debt.input.map_or(key, |input| {
+                    Key::from_digest(secret.digest_of(&input)).on_shard(shard)
+                }),
+            );
             let mode = if debt.amount < 0 { Mode::TakeBack } else { Mode::TopUp };
             let amount = debt.amount.unsigned_abs().min(MAX_AMOUNT.into()) as u64;
             let overage = debt.overage.map(|overage| {
-                Charge::new(overage.key, meter, mode, amount, 0).linked(overage.terms.link)
+                Charge::new(
+                    key.companion(overage.key.0[11] ^ provisional.0[11]),
+                    meter,
+                    mode,
+                    amount,
+                    0,
+                )
+                .linked(overage.terms.link)
             });
             let charges =
                 [Charge::new(key, meter, mode, amount, 0)].into_iter().chain(overage).collect();

@@ -171,7 +171,7 @@ async fn the_breaker_spares_calls_the_wait() {
 #[tokio::test]
 async fn quota_use_during_an_outage_is_added_afterwards() {
     let redis = Redis::start();
-    let (_weir, client) = start(&["--redis", &redis.url()]);
+    let (weir, client) = start(&["--redis", &redis.url()]);
     client.check("route=browse tenant=spent billed=true cost=120").await;
     client.check("route=browse tenant=t billed=true cost=90").await;
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
@@ -193,6 +193,21 @@ async fn quota_use_during_an_outage_is_added_afterwards() {
         client.admin("GET usage", json!({})).await.text.contains("\"new\"")
     })
     .await;
+    let announced =
+        |line: &str| line.contains("quota_exhausted") && line.contains(r#""tenant":"t""#);
+    within(5, "the crossing is announced", async || weir.process.output().lines().any(announced))
+        .await;
+}
+
+#[tokio::test]
+async fn quota_use_before_the_secret_was_known_is_added_too() {
+    let (redis, wire) = (Redis::start(), Wire::to(free_port()).await);
+    let (_first, client) = start(&["--redis", &redis.url()]);
+    client.check("route=pay tenant=t billed=true cost=5").await;
+    let (_late, late) = start(&["--redis", &wire.url()]);
+    assert!(late.check("route=browse tenant=t billed=true cost=110").await.passed());
+    wire.point_at(redis.port);
+    within(5, "Redis has it", async || paid(&client, "t").await == (Some(115), Some(15))).await;
 }
 
 /// With no time to wait for Redis at all, most calls are decided without it.

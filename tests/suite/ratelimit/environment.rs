@@ -131,6 +131,15 @@ async fn redis_is_reached_in_each_of_its_ways() {
     )
     .await;
 
+    let (_server, client) = start(
+        0,
+        &[("REDIS_URL", &format!("rediss://127.0.0.1:{}", redis.port)), ("REDIS_AUTH", "edge:a:b")],
+    );
+    assert!(
+        client.get("/readyz").await.text.contains("without Redis"),
+        "a URL that asks for TLS gets no plain text"
+    );
+
     let cluster = Cluster::start(&[]).await;
     let nodes = format!("127.0.0.1:{},127.0.0.1:{}", cluster.0[1].port, cluster.0[2].port);
     assert_counts(0, &[("REDIS_TYPE", "CLUSTER"), ("REDIS_URL", &nodes)]).await;
