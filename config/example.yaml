@@ -1,5 +1,6 @@
 # An API with layered limits. docs/policy.md explains every key.
 domain: api
+request_headers: { api_key: x-api-key } # for nginx, Traefik, Caddy and HAProxy
 
 routes: # the most specific match wins
   - { name: login, match: POST /v1/login, on_failure: deny, priority: critical }

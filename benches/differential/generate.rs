@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
     Entry, RateLimitOverride,
 };
-use weir::api::proto::envoy::service::ratelimit::v3::RateLimitRequest;
+use weir::proto::envoy::service::ratelimit::v3::RateLimitRequest;
 
 const KEYS: [&str; 4] = ["user", "PATH", "x-api/version", "ip"];
 const WRITTEN_VALUES: [&str; 12] =

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use clap::Parser;
 use fastrand::Rng;
-use weir::api::proto::envoy::service::ratelimit::v3::RateLimitRequest;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
+use weir::proto::envoy::service::ratelimit::v3::RateLimitRequest;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 use weir::time::{Clock, SECOND};
 
 use support::client::{Answer, Client};

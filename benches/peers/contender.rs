@@ -20,6 +20,7 @@ pub enum Contender {
 
 pub struct Running {
     pub port: u16,
+    pub http_port: u16,
     server: Process,
     redis: Option<Redis>,
 }
@@ -49,14 +50,16 @@ impl Contender {
 
     pub fn start(&self, workload: Workload, options: &Options) -> Running {
         let redis = (!options.memory && !matches!(self, Self::Floor)).then(Redis::start);
-        let mut port = free_port();
+        let (mut port, mut http_port) = (free_port(), 0);
         let server = match self {
             Self::Weir => {
                 let store = redis.as_ref().map(|redis| format!("--redis={}", redis.url()));
                 let policy = |folder: &Path| {
                     write(folder, "policy.yaml", &weir_policy(workload, options.kind))
                 };
-                Weir::start_on(port, policy, store.as_deref().as_slice()).process
+                let started = Weir::start_on(port, policy, store.as_deref().as_slice());
+                http_port = started.http;
+                started.process
             }
             Self::Floor => Process::start(|_| {
                 let mut command = Command::new(env::current_exe().unwrap());
@@ -75,11 +78,11 @@ impl Contender {
         let server = server.listening(port);
         // Some servers listen before they have read their limits.
         thread::sleep(Duration::from_millis(300));
-        Running { port, server, redis }
+        Running { port, http_port, server, redis }
     }
 }
 
-fn weir_policy(workload: Workload, kind: LimitKind) -> String {
+pub fn weir_policy(workload: Workload, kind: LimitKind) -> String {
     let allowed = workload.allowed();
     let size = match kind {
         LimitKind::Rate => format!("rate: {allowed}/day"),
@@ -91,8 +94,9 @@ fn weir_policy(workload: Workload, kind: LimitKind) -> String {
         LimitKind::Quota => format!("quota: {allowed}/day"),
         LimitKind::Concurrent => format!("concurrent: {allowed}"),
     };
-    let mut policy = String::from("domain: api\nroutes:\n");
-    (0..ROUTES).for_each(|route| writeln!(policy, "- {{ name: r{route} }}").unwrap());
+    let mut policy = String::from("domain: api\nrequest_headers: { tenant: x-tenant }\nroutes:\n");
+    (0..ROUTES)
+        .for_each(|route| writeln!(policy, "- {{ name: r{route}, match: /r{route} }}").unwrap());
     policy.push_str("limits:\n");
     for keys in workload.layers() {
         let settled = workload == Workload::Finish && keys.len() == 1;
@@ -155,6 +159,10 @@ fn ratelimit(program: Option<&Path>, workload: Workload, redis: &Redis) -> Weir 
 }
 
 impl Running {
+    pub fn redis_url(&self) -> Option<String> {
+        self.redis.as_ref().map(Redis::url)
+    }
+
     /// The time that the server's threads, and Redis's, have spent on a core.
     pub fn cpu_seconds(&self) -> [f64; 2] {
         [Some(&self.server), self.redis.as_ref().map(|redis| &redis.process)].map(|process| {

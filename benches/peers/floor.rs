@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_service_server::{
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_service_server::{
     RateLimitService, RateLimitServiceServer,
 };
-use weir::api::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use weir::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 
 struct NoOp;
 

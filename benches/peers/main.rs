@@ -6,6 +6,7 @@
 
 mod contender;
 mod floor;
+mod interfaces;
 mod load;
 #[allow(dead_code)]
 #[path = "../../tests/suite/support/process.rs"]
@@ -28,7 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 pub struct Options {
     /// The workloads to run
-    #[arg(default_values = ["single", "layered", "serial", "paced", "race", "flood", "finish"])]
+    #[arg(default_values = ["single", "layered", "serial", "paced", "race", "flood", "finish", "interfaces"])]
     workloads: Vec<Workload>,
     /// The path of a limitador-server binary
     #[arg(long)]
@@ -70,6 +71,10 @@ fn main() {
     }
 
     for &workload in &options.workloads {
+        if workload == Workload::Interfaces {
+            interfaces::run(&options);
+            continue;
+        }
         let entered: Vec<_> =
             contenders.iter().filter(|contender| contender.runs(workload)).collect();
         let mut results: Vec<_> =

@@ -46,11 +46,11 @@ fn medians(rounds: &[Round]) -> [f64; 8] {
     })
 }
 
-/// The first contender is weir, and the others' rows end with weir's figures as ratios to theirs.
+/// The other rows end with the first row's figures as ratios to theirs.
 pub fn print(workload: Workload, results: &[(&str, Vec<Round>)]) {
     let titles = COLUMNS.map(|(title, _)| title).join(" | ");
     println!(
-        "\n| {workload:?} | {titles} | weir's calls/s, CPU, p50, p99 |\n{}|",
+        "\n| {workload:?} | {titles} | first row's calls/s, CPU, p50, p99 |\n{}|",
         "|---".repeat(COLUMNS.len() + 2)
     );
     let compared =

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use prost::Message;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
-use weir::api::proto::envoy::service::ratelimit::v3::RateLimitRequest;
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
+use weir::proto::envoy::service::ratelimit::v3::RateLimitRequest;
 
 use crate::Options;
 use crate::contender::Contender;
@@ -32,6 +32,8 @@ pub enum Workload {
     Flood,
     /// Layered, with the tenant's limit reserved by a check and settled by a finish
     Finish,
+    /// Layered, through each of weir's interfaces
+    Interfaces,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

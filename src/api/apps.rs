@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tonic::{Response, Status};
 
-use super::proto::weir::v1::limiter_server::Limiter as LimiterService;
-use super::proto::weir::v1::{
+use super::{Live, body, headers, patience, report_life};
+use crate::engine::{Decision, Intent, Request};
+use crate::limiter::Failure;
+use crate::proto::weir::v1::limiter_server::Limiter as LimiterService;
+use crate::proto::weir::v1::{
     AmountRequest, AmountResponse, Attribute, CheckRequest, CheckResponse, FinishRequest,
     FinishResponse, Header, LimitStatus, RenewRequest, RenewResponse, UtilisationRequest,
     UtilisationResponse,
 };
-use super::{Live, body, grpc, headers, patience, report_life};
-use crate::engine::{Decision, Intent, Request};
-use crate::limiter::Failure;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -22,7 +22,7 @@ pub struct AppEdge(pub Live);
 impl LimiterService for AppEdge {
     async fn check(self: Arc<Self>, call: tonic::Request<CheckRequest>) -> Answer<CheckResponse> {
         let (deadline, call, limiter) =
-            (grpc::deadline(&call), call.into_inner(), self.0.load_full());
+            (super::deadline(&call), call.into_inner(), self.0.load_full());
         let mut request = request(&call.domain, &call.attributes);
         (request.hits, request.patience) = (call.hits.unwrap_or(1), patience(call.max_delay_ms));
         Ok(Response::new(response(limiter.check(&request, deadline).await)))
@@ -33,7 +33,7 @@ impl LimiterService for AppEdge {
         call: tonic::Request<FinishRequest>,
     ) -> Answer<FinishResponse> {
         let (deadline, call, limiter) =
-            (grpc::deadline(&call), call.into_inner(), self.0.load_full());
+            (super::deadline(&call), call.into_inner(), self.0.load_full());
         let finished = limiter
             .finish(call.ticket.as_bytes(), &request(b"", &call.attributes), deadline)
             .await?;
@@ -44,7 +44,7 @@ impl LimiterService for AppEdge {
     }
 
     async fn renew(self: Arc<Self>, call: tonic::Request<RenewRequest>) -> Answer<RenewResponse> {
-        self.0.load_full().renew(call.get_ref().ticket.as_bytes(), grpc::deadline(&call)).await?;
+        self.0.load_full().renew(call.get_ref().ticket.as_bytes(), super::deadline(&call)).await?;
         Ok(Response::new(RenewResponse {}))
     }
 
@@ -67,7 +67,7 @@ impl LimiterService for AppEdge {
         call: tonic::Request<UtilisationRequest>,
     ) -> Answer<UtilisationResponse> {
         let (deadline, call, limiter) =
-            (grpc::deadline(&call), call.into_inner(), self.0.load_full());
+            (super::deadline(&call), call.into_inner(), self.0.load_full());
         let request = request(call.domain.as_bytes(), &call.attributes);
         limiter
             .report_utilisation(
@@ -89,7 +89,7 @@ impl AppEdge {
         intent: Intent,
     ) -> Answer<AmountResponse> {
         let (deadline, call, limiter) =
-            (grpc::deadline(&call), call.into_inner(), self.0.load_full());
+            (super::deadline(&call), call.into_inner(), self.0.load_full());
         let mut request = request(call.domain.as_bytes(), &call.attributes);
         request.intent = intent;
         Ok(Response::new(AmountResponse {

@@ -7,16 +7,16 @@ use bytes::Bytes;
 use prost_types::{Struct, Value};
 use tonic::{Response, Status};
 
-use super::proto::envoy::config::core::v3::HeaderValue;
-use super::proto::envoy::service::ratelimit::v3::rate_limit_response::{
-    Code, DescriptorStatus, RateLimit,
-};
-use super::proto::envoy::service::ratelimit::v3::rate_limit_service_server::RateLimitService;
-use super::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use super::{Live, body, grpc, headers, tree};
+use super::{Live, body, headers, tree};
 use crate::engine::{Decision, MAX_DESCRIPTORS, Request, Standing};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::policy::{TimeUnit, TreePace};
+use crate::proto::envoy::config::core::v3::HeaderValue;
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{
+    Code, DescriptorStatus, RateLimit,
+};
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_server::RateLimitService;
+use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::time::{Micros, whole_seconds};
 
 /// A call with an entry of this name is a finish, whatever else it holds.
@@ -30,7 +30,7 @@ impl RateLimitService for EnvoyEdge {
         self: Arc<Self>,
         call: tonic::Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
-        let (deadline, call) = (grpc::deadline(&call), call.into_inner());
+        let (deadline, call) = (super::deadline(&call), call.into_inner());
         let answer = answer(&self.0.load_full(), &call, deadline).await;
         answer.map(Response::new).map_err(|failure| Status::unknown(failure.to_string()))
     }

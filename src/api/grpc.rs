@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::time::{Duration, Instant};
 
 use hyper::body::Incoming;
 use tonic::body::Body;
@@ -17,13 +16,12 @@ use tower::{Service, ServiceExt};
 
 use super::apps::{self, AppEdge};
 use super::envoy::{self, EnvoyEdge};
-use super::proto::envoy::service::ratelimit::v3::rate_limit_service_server::{
+use super::{Live, MAX_CALL_BYTES};
+use crate::engine::Invalid;
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_server::{
     self, RateLimitServiceServer,
 };
-use super::proto::weir::v1::limiter_server::{self, LimiterServer};
-use super::{Live, MAX_CALL_BYTES, usable};
-use crate::engine::Invalid;
-use crate::limiter::Deadline;
+use crate::proto::weir::v1::limiter_server::{self, LimiterServer};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -108,20 +106,4 @@ pub async fn set_health(reporter: &HealthReporter, ready: bool) {
     for name in HEALTH_NAMES {
         reporter.set_service_status(name, status).await;
     }
-}
-
-/// When to answer a caller who sent `grpc-timeout`.
-pub(super) fn deadline<T>(call: &tonic::Request<T>) -> Deadline {
-    let (unit, digits) = call.metadata().get("grpc-timeout")?.as_bytes().split_last()?;
-    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
-    let unit = match unit {
-        b'n' => Duration::from_nanos(1),
-        b'u' => Duration::from_micros(1),
-        b'm' => Duration::from_millis(1),
-        b'S' => Duration::from_secs(1),
-        b'M' => Duration::from_secs(60),
-        b'H' => Duration::from_secs(3600),
-        _ => return None,
-    };
-    Instant::now().checked_add(usable(unit * count))
 }

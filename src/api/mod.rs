@@ -1,29 +1,30 @@
 //! The edges. Each converts a call once, hands it to the limiter and spells the answer.
 
-pub mod admin;
-mod apps;
+pub(crate) mod apps;
 mod body;
-mod envoy;
-pub mod grpc;
 mod headers;
+
+#[cfg(feature = "server")]
+pub mod admin;
+#[cfg(feature = "server")]
+mod envoy;
+#[cfg(feature = "server")]
+pub mod grpc;
+#[cfg(feature = "server")]
 pub mod http;
+#[cfg(feature = "server")]
 pub(crate) mod structs;
+#[cfg(feature = "server")]
 mod tree;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
 use crate::engine::Patience;
-use crate::limiter::Limiter;
+use crate::limiter::{Deadline, Limiter};
 use crate::time::{HOUR, MILLISECOND, Micros, SECOND};
-
-/// Messages and services generated from proto/.
-#[allow(clippy::all)]
-pub mod proto {
-    include!(concat!(env!("OUT_DIR"), "/proto.rs"));
-}
 
 /// The most bytes in a call. Envoy allows a request 60 KiB of headers.
 pub const MAX_CALL_BYTES: usize = 1 << 20;
@@ -45,4 +46,20 @@ fn report_life(ttl_ms: Option<u64>) -> Micros {
 /// The part of a caller's timeout that weir may use, leaving time for the answer to travel.
 fn usable(timeout: Duration) -> Duration {
     timeout - (timeout / 4).min(Duration::from_millis(50))
+}
+
+/// When to answer a caller who sent `grpc-timeout`.
+fn deadline<T>(call: &tonic::Request<T>) -> Deadline {
+    let (unit, digits) = call.metadata().get("grpc-timeout")?.as_bytes().split_last()?;
+    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
+    let unit = match unit {
+        b'n' => Duration::from_nanos(1),
+        b'u' => Duration::from_micros(1),
+        b'm' => Duration::from_millis(1),
+        b'S' => Duration::from_secs(1),
+        b'M' => Duration::from_secs(60),
+        b'H' => Duration::from_secs(3600),
+        _ => return None,
+    };
+    Instant::now().checked_add(usable(unit * count))
 }

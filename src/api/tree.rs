@@ -4,13 +4,13 @@ use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::envoy::counted_status;
-use super::proto::envoy::config::core::v3::HeaderValue;
-use super::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use super::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
-use super::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use super::structs;
 use crate::engine::{TreeDecision, TreeStatus};
 use crate::policy::{TimeUnit, TreeSettings};
+use crate::proto::envoy::config::core::v3::HeaderValue;
+use crate::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
+use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::time::whole_seconds;
 
 pub fn response(

@@ -17,6 +17,8 @@ pub struct Decision<'p> {
     pub coverage: Coverage,
     /// Whether the store failed, so that the route's `on_failure` decided.
     pub degraded: bool,
+    /// A `concurrent` limit that was left out, because the call will not be finished.
+    pub skipped: Option<&'p Limit>,
     /// How long the call must wait for its turn.
     pub delay: Micros,
     /// To be handed in when the call ends.

@@ -98,6 +98,13 @@ fn fill<'p>(
         if allowance.is_unlimited() && !is_quota {
             continue;
         }
+        if !request.will_finish
+            && matches!(allowance.kind, Kind::Concurrent { .. })
+            && allowance.count > 0
+        {
+            plan.decision.skipped = Some(limit);
+            continue;
+        }
         let Counter { key, meter, input } = Counter::of(context, &caller, limit, allowance);
         plan.group
             .inputs
@@ -106,8 +113,8 @@ fn fill<'p>(
         standing.descriptors = descriptors;
         match usage.intent {
             Intent::Check => {
-                standing.open =
-                    limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
+                standing.open = request.will_finish
+                    && (limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate));
                 charges::check(&mut plan.group, &mut standing, context, &caller, request.patience)?;
             }
             Intent::Charge => {

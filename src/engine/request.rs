@@ -14,6 +14,8 @@ pub struct Request<'a> {
     pub hits: u64,
     pub intent: Intent,
     pub patience: Patience,
+    /// Without a finish, slots would be taken and never freed, so `concurrent` limits are skipped.
+    pub will_finish: bool,
     pub(super) entries: Vec<Entry<'a>>,
     pub(super) descriptors: Vec<Descriptor>,
 }
@@ -62,6 +64,7 @@ impl<'a> Request<'a> {
             hits: 1,
             intent: Intent::Check,
             patience: Patience::Waits(Micros::MAX),
+            will_finish: true,
             entries: Vec::new(),
             descriptors: Vec::new(),
         }

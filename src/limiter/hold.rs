@@ -27,6 +27,9 @@ impl Limiter {
             plan = self.consult(&view, |context| engine::plan(context, &request));
         }
         let mut decision = self.decide(plan, &view, started, deadline).await;
+        if let Some(limit) = decision.skipped {
+            self.replica.metrics.slots_skipped(&limit.name);
+        }
         if decision.delay > 0 {
             let turn = Instant::now() + Duration::from_micros(decision.delay);
             let mut waiting = Unclaimed { limiter: self, ticket: decision.ticket.take() };

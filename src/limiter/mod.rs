@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use finish::{Failure, Finished};
 pub use replica::{DEFAULT_MAX_HELD, Replica};
+pub use steward::TENDING_PERIOD;
 
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Policy;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -10,7 +11,19 @@ use crate::engine::{Notice, QuotaEvent};
 use crate::policy::Overrides;
 use crate::store::{Change, Consumer, PAGE, StoreError};
 
+/// How often [`Limiter::tend`] is due.
+pub const TENDING_PERIOD: Duration = Duration::from_millis(250);
+
 impl Limiter {
+    /// One round of it all, which returns the events that are this replica's to announce. The store
+    /// logs its own failures, and what failed is tried again in the next round.
+    pub async fn tend(&self) -> Vec<QuotaEvent> {
+        let _ = self.follow_settings().await;
+        // Use from an outage goes first, since thresholds are checked against it.
+        let _ = self.store.save().await;
+        self.deliver_notices().await
+    }
+
     /// Stores settings, and returns once this replica applies them.
     pub async fn change_settings(&self, changes: Vec<Change>) -> Result<(), StoreError> {
         self.store.write(changes).await?;
@@ -53,7 +66,7 @@ impl Limiter {
 
     /// Takes what calls have set off to the store, and returns the events that are this replica's
     /// to announce. What the store fails to take waits for the next time.
-    pub async fn deliver_notices(&self) -> Vec<QuotaEvent> {
+    async fn deliver_notices(&self) -> Vec<QuotaEvent> {
         let (mut consumers, mut thresholds) =
             (BTreeMap::<String, Vec<Consumer>>::new(), Vec::new());
         for notice in self.replica.take_notices() {

@@ -28,6 +28,8 @@ pub struct Domain {
     /// Lowest first. The first that holds replaces the route's priority.
     pub priorities: Vec<(Priority, Conditions)>,
     pub trusted_proxies: Networks,
+    /// The attributes that forward-auth takes from headers.
+    pub request_headers: Vec<(String, HeaderName)>,
     /// How long after its check or last renewal a call can be settled.
     pub ticket_life: Micros,
     pub time_zone: Option<Zone>,

@@ -9,11 +9,11 @@ use tonic_health::server::HealthReporter;
 use super::connection::Phase;
 use crate::api::http::Readiness;
 use crate::api::{Live, grpc};
+use crate::limiter::TENDING_PERIOD;
 use crate::store::Health;
 use crate::telemetry::{Announcer, Statsd};
 
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
-const STEWARD_PERIOD: Duration = Duration::from_millis(250);
 
 /// Keeps readiness and gauges in step with the store. It never waits for the store.
 pub struct Upkeep {
@@ -90,18 +90,18 @@ pub struct Steward {
 impl Steward {
     pub async fn run(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(STEWARD_PERIOD).await;
+            tokio::time::sleep(TENDING_PERIOD).await;
             self.run_once().await;
         }
     }
 
-    /// The store logs its own failures, and what failed is tried again in the next round.
     pub async fn run_once(&self) {
-        let limiter = self.control.load_full();
-        let _ = limiter.follow_settings().await;
-        // Use from an outage goes first, since thresholds are checked against it.
-        let _ = limiter.store().save().await;
-        limiter.deliver_notices().await.iter().for_each(|event| self.announcer.announce(event));
+        self.control
+            .load_full()
+            .tend()
+            .await
+            .iter()
+            .for_each(|event| self.announcer.announce(event));
     }
 
     pub async fn keep_sending_stats(self: Arc<Self>) {

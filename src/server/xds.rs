@@ -12,12 +12,12 @@ use tonic::Streaming;
 use tonic::metadata::{MetadataKey, MetadataMap};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::api::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
-use crate::api::proto::envoy::service::discovery::v3::discovery_request::{Node, Status};
-use crate::api::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
-use crate::api::proto::ratelimit::config::ratelimit::v3::{RateLimitConfig, RateLimitDescriptor};
 use crate::api::structs;
 use crate::policy::{Policy, TimeUnit, TreeSettings};
+use crate::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
+use crate::proto::envoy::service::discovery::v3::discovery_request::{Node, Status};
+use crate::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use crate::proto::ratelimit::config::ratelimit::v3::{RateLimitConfig, RateLimitDescriptor};
 use crate::store::TlsFiles;
 
 const RESOURCE_TYPE: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";

@@ -1,11 +1,13 @@
 //! Prometheus metrics. Every label is a name from the policy or from this file, never a caller's text.
 
 use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use metrics::{
-    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge,
+    histogram,
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
@@ -16,6 +18,10 @@ const LATENCY_BUCKETS: [f64; 13] =
     [0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
 
 const COUNTERS: &[(&str, &str)] = &[
+    (
+        "weir_slots_skipped_total",
+        "Calls that a concurrent limit did not count, because their gateway cannot finish them.",
+    ),
     ("weir_policy_reloads_total", "Attempts to load a changed policy, by result."),
     ("weir_connections_refused_total", "Connections that were closed because a port had too many."),
     ("weir_events_total", "Events, and what became of them."),
@@ -41,6 +47,7 @@ pub struct Metrics {
     recorder: PrometheusRecorder,
     pub(super) decision_time: Histogram,
     store_time: Histogram,
+    slots_skipped: OnceLock<Counter>,
 }
 
 impl Metrics {
@@ -59,7 +66,7 @@ impl Metrics {
                 histogram!("weir_store_duration_seconds"),
             )
         });
-        Ok(Self { recorder, decision_time, store_time })
+        Ok(Self { recorder, decision_time, store_time, slots_skipped: OnceLock::new() })
     }
 
     pub(super) fn with<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -94,6 +101,14 @@ impl Metrics {
                 counter!("weir_policy_reloads_total", "result" => if failed { "failed" } else { "applied" }).increment(1);
             }
         });
+    }
+
+    pub fn slots_skipped(&self, limit: &str) {
+        let skipped = self.slots_skipped.get_or_init(|| {
+            tracing::warn!(limit, "forward-auth cannot report a request's end, so `concurrent` limits do not apply to its calls");
+            self.with(|| counter!("weir_slots_skipped_total"))
+        });
+        skipped.increment(1);
     }
 
     pub fn connection_refused(&self) {

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use serde_json::json;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use weir::time::{HOUR, MINUTE, SECOND};
 
 use crate::support::client::{descriptor, envoy_call};

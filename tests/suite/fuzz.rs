@@ -175,7 +175,7 @@ async fn policies_calls_and_tickets() {
             request.intent = [Intent::Charge, Intent::Refund][random.usize(..2)];
             let _ = limiter.amend(&request, None).await;
         }
-        limiter.deliver_notices().await;
+        limiter.tend().await;
     }
     assert!(loaded > mutations().end / 5, "only {loaded} policies loaded");
 }

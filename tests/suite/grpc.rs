@@ -8,13 +8,11 @@ use tonic_health::pb::health_client::HealthClient;
 use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
-use weir::api::proto::weir::v1::limiter_client::LimiterClient;
-use weir::api::proto::weir::v1::{
-    AmountRequest, Attribute, CheckRequest, FinishRequest, RenewRequest,
-};
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_response::rate_limit::Unit;
+use weir::proto::weir::v1::limiter_client::LimiterClient;
+use weir::proto::weir::v1::{AmountRequest, Attribute, CheckRequest, FinishRequest, RenewRequest};
 
 use crate::support::client::{descriptor, envoy_call, pairs};
 use crate::support::rig::Rig;

@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::RateLimitOverride;
+use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::RateLimitOverride;
 
 use crate::support::client::{descriptor, envoy_call};
 use crate::support::rig::Rig;

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde_json::json;
-use weir::api::proto::weir::v1::limiter_client::LimiterClient;
-use weir::api::proto::weir::v1::{Attribute, CheckRequest};
+use weir::proto::weir::v1::limiter_client::LimiterClient;
+use weir::proto::weir::v1::{Attribute, CheckRequest};
 use weir::time::MILLISECOND;
 
 use crate::support::client::{Answer, Client, descriptor, envoy_call, http_client};
-use crate::support::process::{Process, Weir, free_port, program, write};
+use crate::support::process::{Process, Weir, free_port, nginx};
 use crate::support::rig::{Rig, StoreKind, TestStore, replica, settings, whole};
 use crate::support::within;
 
@@ -110,28 +110,12 @@ async fn held_calls_are_bounded_and_leavers_free_their_slots() {
     assert_eq!(client.check("user=a").await.left("jobs"), 7);
 }
 
-fn nginx(port: u16, options: &str) -> Process {
-    let started = Process::start(|folder| {
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path .;"))
-            .join(" ");
-        let config = format!(
-            "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
-             http {{
-               access_log off; {temporary}
-               limit_req_zone $server_port zone=all:1m rate=10r/s;
-               server {{ listen 127.0.0.1:{port}; location / {{ limit_req zone=all {options}; limit_req_status 429; empty_gif; }} }}
-             }}"
-        );
-        let mut command = program("nginx");
-        command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(write(
-            folder,
-            "nginx.conf",
-            &config,
-        ));
-        command
-    });
-    started.listening(port)
+fn limiting_nginx(port: u16, options: &str) -> Process {
+    let site = format!(
+        "limit_req_zone $server_port zone=all:1m rate=10r/s;
+         server {{ listen 127.0.0.1:{port}; location / {{ limit_req zone=all {options}; limit_req_status 429; empty_gif; }} }}"
+    );
+    Process::start(|folder| nginx(folder, &site)).listening(port)
 }
 
 /// nginx has only the real clock, so this test takes real time.
@@ -146,7 +130,7 @@ async fn the_documented_equivalents_admit_what_nginx_does() {
         );
         let (port, http) = (free_port(), http_client());
         let (_nginx, weir) = (
-            nginx(port, options),
+            limiting_nginx(port, options),
             Weir::start(
                 &whole(&format!("limits: [{{ name: all, per: user, {equivalent} }}]")),
                 &[],

@@ -13,16 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::input;
 use super::problem::Problem;
-use crate::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use crate::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
-    Entry, RateLimitOverride,
-};
-use crate::api::proto::envoy::service::ratelimit::v3::rate_limit_response::{
-    Code, DescriptorStatus,
-};
-use crate::api::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::api::{Live, envoy, structs};
 use crate::policy::TimeUnit;
+use crate::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use crate::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
+    Entry, RateLimitOverride,
+};
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
+use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 
 pub async fn should_rate_limit(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
     let (limiter, call) = (live.load_full(), input::parse::<Call>(&input::bytes(call).await?)?);

@@ -1,5 +1,6 @@
 //! The HTTP port: the calls for apps, liveness and readiness.
 
+mod auth;
 pub(super) mod input;
 mod json;
 pub(super) mod problem;
@@ -9,7 +10,7 @@ use std::borrow::Cow;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -53,6 +54,7 @@ pub fn router(live: Live, readiness: watch::Receiver<Readiness>) -> Router {
         .route("/v1/charge", post(|live, call| amend(live, call, Intent::Charge)))
         .route("/v1/refund", post(|live, call| amend(live, call, Intent::Refund)))
         .route("/v1/utilisation", post(report_utilisation))
+        .route("/v1/auth/{domain}", any(auth::forward_auth))
         .route("/json", post(json::should_rate_limit))
         .route("/healthcheck", get(healthy))
         .route("/readyz", get(ready))
@@ -92,6 +94,11 @@ fn answer(decision: &Decision) -> Response {
     let content_type =
         if decision.is_allowed() { "application/json" } else { headers::PROBLEM_JSON };
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    add_headers(&mut response, decision);
+    response
+}
+
+fn add_headers(response: &mut Response, decision: &Decision) {
     for (name, value) in headers::of(decision) {
         if let (Ok(name), Ok(value)) =
             (HeaderName::from_lowercase(&name), HeaderValue::from_maybe_shared(value))
@@ -99,7 +106,6 @@ fn answer(decision: &Decision) -> Response {
             response.headers_mut().append(name, value);
         }
     }
-    response
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use super::allowance::Kind;
 use super::attribute::{AttributeId, AttributeType, Schema};
 use super::condition::{Conditions, Networks, WrittenConditions};
 use super::domain::{ByName, Domain, HeaderStyle, Headers, OnFailure, Priority};
-use super::read::{At, Problem, ScalarOrMap};
+use super::read::{At, Problem, Scalar, ScalarOrMap};
 use super::route::{PatternError, Route, RouteTree};
 use crate::time::{MINUTE, Micros};
 use written::{WrittenDomain, WrittenRoute, WrittenType, WrittenTypeName};
@@ -51,6 +51,12 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         headers: Headers { ietf: written.ietf_draft.unwrap_or_default(), styles, reason },
         exempt: conditions(written.exempt, &mut schema).at("exempt")?,
         priorities,
+        request_headers: written
+            .request_headers
+            .into_iter()
+            .map(request_header)
+            .collect::<Result<_, _>>()
+            .at("request_headers")?,
         trusted_proxies: Networks::parse(&written.trusted_proxies.0).at("trusted_proxies")?,
         ticket_life: written.ticket_life.map_or(DEFAULT_TICKET_LIFE, |span| span.0),
         time_zone: written.time_zone,
@@ -107,6 +113,16 @@ fn name(text: &str) -> Result<String, String> {
         ));
     }
     Ok(text.to_owned())
+}
+
+fn request_header((attribute, header): (Scalar, Scalar)) -> Result<(String, HeaderName), Problem> {
+    if ["method", "path", "remote_address", "forwarded_for"].contains(&&*attribute) {
+        return Err(
+            Problem::new("this comes from the gateway's X-Forwarded headers").at(&*attribute)
+        );
+    }
+    let header = HeaderName::try_from(header.0).map_err(Problem::new).at(&*attribute)?;
+    Ok((attribute.0, header))
 }
 
 fn conditions(

@@ -25,6 +25,8 @@ pub struct WrittenDomain {
     pub attributes: Named<ScalarOrMap<WrittenType>>,
     #[serde(default)]
     pub trusted_proxies: OneOrMany<Scalar>,
+    #[serde(default)]
+    pub request_headers: Named<Scalar>,
     pub exempt: Option<WrittenConditions>,
     #[serde(default)]
     pub priorities: IndexMap<Priority, WrittenConditions>,

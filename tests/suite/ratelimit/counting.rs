@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use serde_json::json;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::RateLimitOverride;
 use weir::policy::{Policy, Source, TreeSettings};
+use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::RateLimitOverride;
 
 use super::{call, descriptors};
 use crate::support::client::envoy_call;

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
 
 use super::{call, descriptors};
 use crate::support::client::{Answer, Client, envoy_call};

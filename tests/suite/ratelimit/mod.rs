@@ -5,7 +5,7 @@ mod environment;
 mod files;
 mod xds;
 
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 
 use crate::support::client::{Client, descriptor, envoy_call};
 

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
-use weir::api::proto::envoy::service::discovery::v3::aggregated_discovery_service_server::{
+use weir::proto::envoy::service::discovery::v3::aggregated_discovery_service_server::{
     AggregatedDiscoveryService, AggregatedDiscoveryServiceServer,
 };
-use weir::api::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
-use weir::api::proto::ratelimit::config::ratelimit::v3::{
+use weir::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use weir::proto::ratelimit::config::ratelimit::v3::{
     RateLimitConfig, RateLimitDescriptor, RateLimitPolicy,
 };
 

@@ -3,10 +3,10 @@
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tonic::transport::{Channel, Endpoint};
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use weir::api::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
-use weir::api::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
-use weir::api::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use weir::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
+use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::Entry;
+use weir::proto::envoy::service::ratelimit::v3::rate_limit_service_client::RateLimitServiceClient;
+use weir::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 
 use super::process::Weir;
 

@@ -121,6 +121,23 @@ pub fn write(folder: &Path, name: &str, text: &str) -> PathBuf {
     path
 }
 
+/// nginx as one process, with `site` in its `http` block.
+pub fn nginx(folder: &Path, site: &str) -> Command {
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path .;"))
+        .join(" ");
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}} http {{ access_log off; {temporary}\n{site} }}"
+    );
+    let mut command = program("nginx");
+    command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(write(
+        folder,
+        "nginx.conf",
+        &config,
+    ));
+    command
+}
+
 pub struct Redis {
     pub process: Process,
     pub port: u16,

@@ -1,0 +1,3 @@
+module weir/quotaheaders
+
+go 1.19
