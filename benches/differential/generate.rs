@@ -97,9 +97,11 @@ impl Config {
                 65
             }
         {
-            let node = (!level.is_empty() && random.u8(..20) > 0)
-                .then(|| &level[random.usize(..level.len())])
-                .unwrap_or(&Value::Null);
+            let node = if !level.is_empty() && random.u8(..20) > 0 {
+                &level[random.usize(..level.len())]
+            } else {
+                &Value::Null
+            };
             let value = node["value"]
                 .as_str()
                 .filter(|_| random.bool())

@@ -170,8 +170,13 @@ fn find<'p, 'e>(
 fn metric_path<'e>(
     tree: &Tree,
     rule: &Rule,
-    entries: impl Iterator<Item = (&'e [u8], &'e [u8])>,
+    entries: impl Iterator<Item = (&'e [u8], &'e [u8])> + Clone,
 ) -> Vec<u8> {
+    // An empty value leaves its `_` in a detailed name, unless a shared wildcard matched.
+    let mut keeps_joint = rule.detailed_metric;
+    tree.walk(entries.clone(), |_, value, node| {
+        keeps_joint &= !node.shares || value == node.value.as_bytes();
+    });
     let mut path = tree.name.clone().into_bytes();
     tree.walk(entries, |key, value, node| {
         let shown = if !node.shares && (rule.detailed_metric || node.value_to_metric) {
@@ -179,7 +184,7 @@ fn metric_path<'e>(
         } else {
             node.value.as_bytes()
         };
-        let joint: &[u8] = if shown.is_empty() && !rule.detailed_metric { b"" } else { b"_" };
+        let joint: &[u8] = if shown.is_empty() && !keeps_joint { b"" } else { b"_" };
         [b".", key, joint, shown].into_iter().for_each(|part| path.extend_from_slice(part));
     });
     path

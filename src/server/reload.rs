@@ -24,7 +24,7 @@ pub struct PolicyFiles {
 
 enum Reading {
     Unchanged,
-    Changed(Vec<Source>, Policy),
+    Changed(Vec<Source>, Box<Policy>),
     CutShort,
 }
 
@@ -82,7 +82,7 @@ impl PolicyFiles {
                     "it breaks off in the middle of a line of the last version; SIGHUP takes it",
                 )),
                 Some((_, false)) if !(signalled || has_waited) => Ok(Reading::CutShort),
-                _ => Ok(Reading::Changed(sources, policy)),
+                _ => Ok(Reading::Changed(sources, policy.into())),
             }
         });
         match reading
@@ -93,7 +93,7 @@ impl PolicyFiles {
             Ok(Reading::Unchanged) => server.keep_policy(None),
             Ok(Reading::Changed(sources, policy)) => {
                 self.sources = Arc::new(sources);
-                server.set_policy(policy);
+                server.set_policy(*policy);
             }
             Ok(Reading::CutShort) => {
                 let wait = CUT_SHORT_WAIT.as_secs();

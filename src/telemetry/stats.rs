@@ -38,7 +38,7 @@ const OF_SERVICE: [&str; 7] = [
 enum Service {
     Requests,
     RedisErrors,
-    ServiceErrors,
+    OtherErrors,
     Loads,
     LoadErrors,
     Shadowed,
@@ -89,7 +89,7 @@ impl Stats {
     }
 
     pub fn failed(&self, in_store: bool, took: Duration) {
-        self.add(if in_store { Service::RedisErrors } else { Service::ServiceErrors }, 1);
+        self.add(if in_store { Service::RedisErrors } else { Service::OtherErrors }, 1);
         self.answered(took);
     }
 

@@ -192,6 +192,23 @@ async fn json_carries_headers_and_metadata() {
 }
 
 #[tokio::test]
+async fn a_shared_wildcard_drops_the_joint_of_an_empty_value_from_a_metric() {
+    let rules = "
+        descriptors:
+          - key: file
+            value: a*
+            share_threshold: true
+            descriptors: [{ key: ip, detailed_metric: true, rate_limit: { unit: hour, requests_per_unit: 10 } }]";
+    let rig = Rig::in_memory(rules).await;
+    let client = rig.next();
+    for (descriptor, shown) in [("file=ab ip=", "ip"), ("file=a* ip=", "ip_")] {
+        call(client, descriptor).await;
+        let series = format!("ratelimit_service_rate_limit_total_hits key2={shown}");
+        assert_eq!(client.metric(&series).await, 1.0, "{descriptor}");
+    }
+}
+
+#[tokio::test]
 async fn metrics_have_its_names_and_are_capped() {
     let rules = "
         descriptors:
