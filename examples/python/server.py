@@ -29,8 +29,13 @@ class Handler(BaseHTTPRequestHandler):
             "api_key": self.headers.get("X-Api-Key"),
         }
         # A `max_delay_ms` of 0 turns down shaping, so there is never a delay to wait out.
-        answer = post("/v1/check", {"domain": "api", "attributes": attributes, "max_delay_ms": 0})
-        body = answer.read()
+        call = {"domain": "api", "attributes": attributes, "max_delay_ms": 0}
+        try:
+            answer = post("/v1/check", call)
+            body = answer.read()
+        except OSError:
+            self.send_error(503, "Limits cannot be checked just now")
+            return
         decision: Decision = json.loads(body)
 
         self.send_response(answer.status)

@@ -1,6 +1,5 @@
 //! Limits the requests to an axum or tonic server.
 
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -8,18 +7,18 @@ use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body::{Frame, SizeHint};
 use tonic::Status;
 use tonic::body::Body;
 use tower::{BoxError, Layer, Service};
 
-use super::{Call, Client, Permit};
+use super::permit::Permitted;
+use super::{Call, Client};
 
 /// Checks each request, waits for its turn or answers 429 or 503, adds the headers, and finishes
 /// the call with its status when the response's body has ended or the client has left.
 ///
 /// `describe` gives the caller's attributes, from what the server has verified; `method` and `path`
-/// are added. A handler reports real amounts by putting a [`Call`] into its response's extensions.
+/// are added unless it gives them. A handler reports real amounts by putting a [`Call`] into its response's extensions.
 #[derive(Clone)]
 pub struct LimitLayer<F> {
     client: Client,
@@ -65,7 +64,7 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         let call =
-            (self.layer.describe)(&head).with("method", &head.method).with("path", head.uri.path());
+            (self.layer.describe)(&head).or("method", &head.method).or("path", head.uri.path());
         let is_grpc = head
             .headers
             .get(CONTENT_TYPE)
@@ -85,31 +84,5 @@ where
             permit.report_all(response.extensions_mut().remove().unwrap_or_default());
             Ok(response.map(|body| Body::new(Permitted { body, _permit: permit })))
         })
-    }
-}
-
-/// A body that keeps its permit until the server drops it.
-struct Permitted<B> {
-    body: B,
-    _permit: Permit,
-}
-
-impl<B: http_body::Body + Unpin> http_body::Body for Permitted<B> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        Pin::new(&mut self.body).poll_frame(task)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

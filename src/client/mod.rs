@@ -71,6 +71,14 @@ impl Call {
         self.with_bytes(key, value.to_string())
     }
 
+    fn or(self, key: &str, value: impl Display) -> Self {
+        if self.0.iter().any(|attribute| attribute.key == key) {
+            self
+        } else {
+            self.with(key, value)
+        }
+    }
+
     /// For a header's value, which need not be text.
     pub fn with_bytes(mut self, key: &str, value: impl Into<Vec<u8>>) -> Self {
         self.0.retain(|attribute| attribute.key != key);
@@ -161,7 +169,17 @@ impl Client {
         self.decide(call, Some(within.as_millis().try_into().unwrap_or(u64::MAX))).await
     }
 
+    /// In a task of its own, so that the permit of a caller who has left is still finished.
     async fn decide(&self, call: Call, max_delay_ms: Option<u64>) -> Result<Permit, Refusal> {
+        let decision = tokio::spawn(self.clone().ask_for_permit(call, max_delay_ms));
+        decision.await.unwrap_or_else(|_| Err(Refusal::unreachable()))
+    }
+
+    async fn ask_for_permit(
+        self,
+        call: Call,
+        max_delay_ms: Option<u64>,
+    ) -> Result<Permit, Refusal> {
         let check = CheckRequest {
             domain: self.domain.clone(),
             attributes: call.0,
@@ -169,12 +187,12 @@ impl Client {
             max_delay_ms,
         };
         match ask!(self, check, check).await {
-            Ok(answer) if answer.allowed => Ok(Permit::new(self, answer)),
+            Ok(answer) if answer.allowed => Ok(Permit::new(&self, answer)),
             Ok(answer) => Err(Refusal::new(answer)),
             Err(status) => {
                 tracing::warn!(cause = status.message(), behaviour = ?self.unreachable, "weir is unreachable");
                 if self.unreachable == Unreachable::Allow {
-                    Ok(Permit::new(self, Default::default()))
+                    Ok(Permit::new(&self, Default::default()))
                 } else {
                     Err(Refusal::unreachable())
                 }

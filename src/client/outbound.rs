@@ -1,17 +1,17 @@
 //! Being a good caller of someone else's API, as one of a fleet of workers.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use http::header::RETRY_AFTER;
 use http::{Extensions, StatusCode};
 use parking_lot::Mutex;
-use reqwest::{Request, Response};
+use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Error, Middleware, Next};
 use tokio::time::sleep;
 use tower::retry::budget::{Budget, TpsBudget};
 
-use super::{Call, Client, Permit, Refusal};
+use super::permit::Permitted;
+use super::{Call, Client, Permit, Refusal, Unreachable};
 
 /// The `utilisation` limit, and its attribute, through which workers tell each other to pause.
 const PAUSE: &str = "pause";
@@ -56,7 +56,8 @@ impl Pacer {
     /// `api` is the value of the `api` attribute, which tells one API's limits from another's.
     pub fn new(weir: Client, api: &str) -> Self {
         Self {
-            weir,
+            // Or the whole fleet would call the API unpaced.
+            weir: weir.when_unreachable(Unreachable::Deny),
             api: api.to_owned(),
             attempts: 4,
             backoff: Duration::from_millis(500),
@@ -110,6 +111,15 @@ impl Pacer {
         }
     }
 
+    /// The circuit may open during the wait for the turn.
+    async fn clearance(&self) -> Result<Permit, PacerError> {
+        if self.breaker.lock().open_until.is_some_and(|until| Instant::now() < until) {
+            return Err(PacerError::CircuitOpen);
+        }
+        let permit = self.take_turn().await?;
+        self.pass_breaker().map(|()| permit)
+    }
+
     fn pass_breaker(&self) -> Result<(), PacerError> {
         let (mut breaker, now) = (self.breaker.lock(), Instant::now());
         match &mut breaker.open_until {
@@ -140,14 +150,12 @@ impl Middleware for Pacer {
         let may_repeat =
             request.method().is_idempotent() || request.headers().contains_key("idempotency-key");
         self.budget.deposit();
-        let mut attempt = 0;
+        let (mut attempt, mut permit) = (0, self.clearance().await.map_err(Error::middleware)?);
         loop {
             attempt += 1;
-            self.pass_breaker().map_err(Error::middleware)?;
-            let permit = self.take_turn().await.map_err(Error::middleware)?;
             // A streamed body cannot be sent twice.
             let spare = request.try_clone().filter(|_| may_repeat && attempt < self.attempts);
-            let mut result = next.clone().run(request, extensions).await;
+            let result = next.clone().run(request, extensions).await;
 
             let status = result.as_ref().ok().map(Response::status);
             self.tell_breaker(status.is_none_or(|status| status.is_server_error()));
@@ -163,21 +171,24 @@ impl Middleware for Pacer {
             let is_worth_it = is_passing_trouble
                 && wait <= self.patience
                 && self.breaker.lock().open_until.is_none();
-            match spare.filter(|_| is_worth_it && self.budget.withdraw()) {
-                Some(spare) => request = spare,
-                None => {
-                    // The slot is held for as long as the response is.
-                    result.iter_mut().for_each({
-                        let permit = Arc::new(permit);
-                        move |response| _ = response.extensions_mut().insert(permit.clone())
-                    });
-                    return result;
-                }
-            }
-            drop((permit, result));
+            let Some(spare) = spare.filter(|_| is_worth_it && self.budget.withdraw()) else {
+                return result.map(|response| holding(response, permit));
+            };
+            drop(permit);
             sleep(wait).await;
+            let Ok(next_permit) = self.clearance().await else { return result };
+            (request, permit) = (spare, next_permit);
         }
     }
+}
+
+/// The slot is held until the body has been read or dropped.
+fn holding(response: Response, permit: Permit) -> Response {
+    let located =
+        http::Response::builder().url(response.url().clone()).body(()).unwrap_or_default();
+    let mut response = http::Response::from(response);
+    response.extensions_mut().extend(located.into_parts().0.extensions);
+    response.map(|body| Body::wrap(Permitted { body, _permit: permit })).into()
 }
 
 /// As seconds or as a date.

@@ -2,10 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::mem::take;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body::{Frame, SizeHint};
 use tonic::Status;
 
 use super::{Call, Client, ask};
@@ -170,4 +173,30 @@ fn header_map(headers: Vec<Header>) -> HeaderMap {
         HeaderName::from_bytes(&name).ok().zip(HeaderValue::from_maybe_shared(value).ok())
     });
     valid.collect()
+}
+
+/// A body that keeps its permit until it is dropped.
+pub(super) struct Permitted<B> {
+    pub body: B,
+    pub _permit: Permit,
+}
+
+impl<B: http_body::Body + Unpin> http_body::Body for Permitted<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        Pin::new(&mut self.body).poll_frame(task)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }

@@ -183,3 +183,13 @@ async fn the_layer_answers_grpc_in_kind() {
         (tonic::Code::ResourceExhausted, "3600")
     );
 }
+
+#[tokio::test]
+async fn a_check_that_is_given_up_frees_its_slot() {
+    let weir = Weir::start(&whole(POLICY), &[]);
+    let (client, metrics) = (remote(&weir), crate::support::client::Client::of(&weir));
+    assert!(futures_util::FutureExt::now_or_never(client.check(acme())).is_none());
+    within(5, "the call is finished", async || metrics.metric("weir_finishes_total").await == 1.0)
+        .await;
+    assert!(client.check(acme()).await.is_ok());
+}

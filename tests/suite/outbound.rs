@@ -147,7 +147,13 @@ async fn calls_in_flight_are_capped() {
     let client = paced(weir.grpc, |pacer| pacer.patience = Duration::from_millis(400));
     let held = join_all((0..25).map(|_| client.get(&url).send())).await;
     assert_eq!(held.iter().flatten().count(), 20);
-    drop(held);
+    assert!(held.iter().flatten().all(|response| response.url().as_str().starts_with(&url)));
+    let bodies: Vec<_> = held.into_iter().flatten().map(reqwest::Body::from).collect();
+    assert!(
+        client.get(&url).send().await.is_err(),
+        "a body that is still being read holds its slot"
+    );
+    drop(bodies);
     crate::support::within(3, "slots come back with the responses", async || {
         client.get(&url).send().await.is_ok()
     })
@@ -212,4 +218,12 @@ async fn fifty_workers_stay_under_the_apis_limit() {
         );
         assert!(if grpc == 0 { refused > 0.5 } else { refused < 0.01 && rate >= 9.0 });
     }
+}
+
+#[tokio::test]
+async fn nothing_is_sent_while_weir_is_down() {
+    let (url, log) = mock(0, || (200, None)).await;
+    let client =
+        paced(crate::support::process::free_port(), |pacer| pacer.patience = Duration::ZERO);
+    assert!(client.get(url).send().await.is_err() && log.lock().unwrap().is_empty());
 }
