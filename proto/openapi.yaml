@@ -259,6 +259,22 @@ paths:
                     route: *text_or_null
                     quota: &count_or_null { type: [integer, "null"] }
         default: *problem
+  /v1/domains/{domain}/explain:
+    parameters: [*domain]
+    post:
+      operationId: explain
+      summary: What the policy makes of a call, free of charge.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, properties: { attributes: *attributes } }
+      responses:
+        "200":
+          description: >-
+            The call's route, cost, plan and priority, the attributes that are `unread`, and `limits`.
+            Each of those has `counts` and `remaining` if it applies, and otherwise `why_not`.
+        default: *problem
   /v1/domains/{domain}/reset:
     parameters: [*domain]
     post:

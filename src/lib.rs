@@ -26,6 +26,10 @@ pub mod engine;
 pub mod limiter;
 #[cfg(feature = "embedded")]
 pub mod policy;
+#[cfg(feature = "server")]
+mod replay;
+#[cfg(feature = "server")]
+mod report;
 #[cfg(feature = "embedded")]
 pub mod secret;
 #[cfg(feature = "server")]

@@ -86,6 +86,8 @@ pub(crate) enum Purpose {
     Lease = 4,
     Fingerprint = 5,
     Descriptor = 6,
+    Caller = 7,
+    Refused = 8,
 }
 
 pub(crate) struct Digest {

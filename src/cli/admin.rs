@@ -27,7 +27,7 @@ pub struct Target {
     admin_token_file: Option<PathBuf>,
     /// The domain, if the policy has more than one
     #[arg(long, env = "WEIR_DOMAIN", global = true)]
-    domain: Option<String>,
+    pub domain: Option<String>,
 }
 
 #[derive(Args)]
@@ -222,30 +222,14 @@ impl Expiry {
 
 impl Target {
     /// Calls a path below the domain's, and prints the answer. One with a query is an export.
-    pub(super) async fn call(
+    async fn call(
         &self,
         method: Method,
         path: &[&str],
         query: Option<&str>,
         body: Option<Value>,
     ) -> Outcome {
-        let domain = match &self.domain {
-            Some(domain) => domain.clone(),
-            None => {
-                let listed: Value = self.send(Method::GET, &[], None, None).await?.json().await?;
-                match listed["domains"].as_array().map(Vec::as_slice) {
-                    Some([Value::String(only)]) => only.clone(),
-                    _ => {
-                        return Err(format!(
-                            "choose one of the domains {} with --domain",
-                            listed["domains"]
-                        )
-                        .into());
-                    }
-                }
-            }
-        };
-        let mut answer = self.send(method, &[&[&*domain], path].concat(), query, body).await?;
+        let mut answer = self.ask(method, path, query, body).await?;
         if query.is_some() {
             while let Some(part) = answer.chunk().await? {
                 io::stdout().write_all(&part)?;
@@ -254,6 +238,24 @@ impl Target {
             writeln!(io::stdout(), "{:#}", answer.json::<Value>().await?)?;
         }
         Ok(())
+    }
+
+    pub(super) async fn ask(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Option<&str>,
+        body: Option<Value>,
+    ) -> Result<reqwest::Response, Box<dyn std::error::Error>> {
+        let domain = match &self.domain {
+            Some(domain) => domain.clone(),
+            None => {
+                let mut listed: Value =
+                    self.send(Method::GET, &[], None, None).await?.json().await?;
+                super::only_domain(serde_json::from_value(listed["domains"].take())?)?
+            }
+        };
+        self.send(method, &[&[&*domain], path].concat(), query, body).await
     }
 
     async fn send(

@@ -2,16 +2,28 @@
 
 mod admin;
 mod check;
+mod describe;
+mod explain;
+mod init;
 mod ratelimit;
+mod replay;
 mod serve;
 mod store;
+mod test;
 
 use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+
+use crate::limiter::{Limiter, Replica};
+use crate::policy::{Domain, Policy};
+use crate::secret::Secret;
+use crate::store::{DEFAULT_MAX_KEYS, MemoryStore};
+use crate::time::Clock;
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -34,6 +46,26 @@ enum Command {
         /// Let several envoyproxy/ratelimit files add to one domain
         #[arg(long, env = "WEIR_MERGE_DOMAINS")]
         merge_domains: bool,
+    },
+    /// Write a starter policy, and the schema for your editor
+    Init {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Show which limits apply to a call and why, free of charge
+    Explain(explain::Options),
+    /// Run files of calls and expected decisions, on a moved clock
+    Test {
+        /// Test files, or folders of them
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Run access logs through a policy, and get advice on its figures
+    Replay(replay::Options),
+    /// Print a policy's public limits as Markdown
+    Describe {
+        /// A policy file, or a folder of them
+        path: PathBuf,
     },
     #[command(flatten)]
     Admin(admin::Command),
@@ -64,12 +96,38 @@ fn dispatch(command: Command, ignored: &[String]) -> Outcome {
     match command {
         Command::Serve(options) => block_on(serve::run(*options, ignored)),
         Command::Check { path, merge_domains } => check::run(&path, merge_domains),
+        Command::Init { folder } => init::run(&folder),
+        Command::Explain(options) => block_on(explain::run(options)),
+        Command::Test { paths } => block_on(test::run(&paths)),
+        Command::Replay(options) => replay::run(options),
+        Command::Describe { path } => describe::run(&path),
         Command::Admin(command) => block_on(admin::run(command)),
     }
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn only_domain(names: Vec<String>) -> Result<String, String> {
+    match &names[..] {
+        [] => Err("this needs a domain in weir's own dialect".into()),
+        [only] => Ok(only.clone()),
+        _ => Err(format!("choose one of the domains {names:?} with --domain")),
+    }
+}
+
+fn chosen_domain<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Domain, String> {
+    let only = || only_domain(policy.domains().map(|domain| domain.name.clone()).collect());
+    policy.find_domain(&name.map_or_else(only, |name| Ok(name.into()))?)
+}
+
+/// With empty counts, and nothing set at run time.
+async fn offline_limiter(policy: Arc<Policy>, clock: Clock) -> Result<Limiter, Box<dyn Error>> {
+    let store = MemoryStore::new(Secret::random()?, clock, DEFAULT_MAX_KEYS);
+    let limiter = Limiter::new(policy, Arc::new(store), Arc::new(Replica::new(0)?));
+    limiter.follow_settings().await?;
+    Ok(limiter)
 }
 
 /// A bare port stays on loopback.

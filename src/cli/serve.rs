@@ -66,6 +66,9 @@ pub struct Options {
     /// The form of log lines
     #[arg(long, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// Send spans to this OTLP/HTTP collector, for the calls that their callers trace
+    #[arg(long, env = "WEIR_OTLP", value_name = "URL", hide_env_values = true)]
+    otlp: Option<reqwest::Url>,
     #[command(flatten)]
     store: StoreOptions,
     #[command(flatten)]
@@ -116,6 +119,7 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     if !ignored.is_empty() {
         tracing::warn!("these settings no longer matter and are ignored: {}", ignored.join(", "));
     }
+    let traces = options.otlp.map(crate::telemetry::start_tracing).transpose()?;
     let hangup = signal(SignalKind::hangup())?;
     let trees = TreeSettings::from(options.trees);
     let (origin, policy) = match options.xds.settings() {
@@ -165,6 +169,9 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
             .await;
     }
     server.stop().await;
+    if let Some(Err(error)) = traces.map(|traces| traces.shutdown()) {
+        tracing::warn!(%error, "the last spans were not sent");
+    }
     Ok(())
 }
 

@@ -177,6 +177,9 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mismatch {
+    Exempt,
+    /// A charge or a refund that gives none for this limit.
+    NoAmount,
     Route,
     Missing(AttributeId),
     When,

@@ -14,6 +14,8 @@ pub struct Decision<'p> {
     /// The plan that the key or the gateway named, which usage reports cannot know otherwise.
     pub(super) named_plan: Option<&'p Plan>,
     pub refusal: Option<Refusal<'p>>,
+    /// What observed limits would have made of a call that passes.
+    pub would_refuse: Option<Box<Refusal<'p>>>,
     pub coverage: Coverage,
     /// Whether the store failed, so that the route's `on_failure` decided.
     pub degraded: bool,
@@ -40,9 +42,19 @@ impl<'p> Decision<'p> {
         self.refusal.is_none()
     }
 
+    /// Takes in the decision of the observed limits, so that one ticket finishes both.
+    pub fn absorb(&mut self, trial: Self) {
+        match trial.refusal {
+            Some(refusal) => self.would_refuse = Some(refusal.into()),
+            None => self.standings.extend(trial.standings),
+        }
+    }
+
     /// The limits that the caller may know about.
     pub fn limits(&self) -> impl Iterator<Item = &Standing<'p>> + Clone {
-        self.standings.iter().filter(|each| !each.limit.capacity && !each.allowance.is_unlimited())
+        self.standings
+            .iter()
+            .filter(|each| each.limit.is_public() && !each.allowance.is_unlimited())
     }
 
     /// Every limit that was counted, capacity and unlimited quotas too.

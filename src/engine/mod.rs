@@ -8,22 +8,26 @@ mod caller;
 mod charges;
 mod decide;
 mod decision;
+mod explain;
 mod notice;
 mod plan;
 mod request;
 mod settle;
 mod ticket;
 mod tree;
+mod who;
 
 pub use account::{Holding, Spent, Terms, Usage, holdings, terms};
 pub use decide::{decide, read_standings, unavailable};
 pub use decision::{Cause, Coverage, Decision, Refusal, Standing};
-pub use notice::{Notice, QuotaEvent, notices};
-pub use plan::{LONGEST_REPORTED_TENANT, Plan, plan};
+pub use explain::{Explanation, explain};
+pub use notice::{Event, Notice, first_refusal, notices};
+pub use plan::{LONGEST_REPORTED_TENANT, Plan, plan, plan_enforcing_all};
 pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MAX_ENTRIES, Patience, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};
 pub use tree::{TreeDecision, TreeStatus, decide_tree, plan_tree};
+pub use who::Who;
 
 use crate::policy::{Overrides, Policy};
 use crate::secret::Secret;

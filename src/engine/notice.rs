@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::decision::{Decision, Standing};
 use crate::policy::{Allowance, AttributeId, Kind, Limit};
-use crate::store::{Charge, Consumer, Group, Key, Mode};
+use crate::secret::{Purpose, Secret};
+use crate::store::{Charge, Consumer, Group, Key, MAX_AMOUNT, Meter, Mode};
+use crate::time::DAY;
 
 /// A tenant is noted by its first few calls of a period, and then ever more rarely.
 const SURE_NOTES: u64 = 4;
@@ -21,6 +23,13 @@ pub enum Notice {
         event: Box<QuotaEvent>,
         first: Group,
     },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Event {
+    Quota(QuotaEvent),
+    FirstRefusal { event: &'static str, domain: String, tenant: String, limit: String },
 }
 
 #[derive(Debug, Serialize)]
@@ -58,11 +67,11 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 /// For a decision or a settlement that the store has applied.
 pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Notice)) {
     let Some(domain) = decision.domain else { return };
-    for standing in decision
-        .standings
-        .iter()
-        .filter(|each| each.amount > 0 && matches!(each.allowance.kind, Kind::Quota { .. }))
-    {
+    for standing in decision.standings.iter().filter(|each| {
+        each.amount > 0
+            && !each.limit.is_observed()
+            && matches!(each.allowance.kind, Kind::Quota { .. })
+    }) {
         let Standing { limit, allowance, used, size, amount, .. } = *standing;
         let tenant = decision.tenant.as_ref().filter(|_| limit.per.contains(&AttributeId::TENANT));
         // The time's last digits serve as dice.
@@ -104,4 +113,15 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
             emit(Notice::Threshold { event: Box::new(event), first: Group::of(charges) });
         }
     }
+}
+
+/// Remembers for 30 days that a tenant was refused. Its first charge fits unless that was known.
+pub fn first_refusal(secret: Secret, domain: &str, tenant: &str) -> Group {
+    let digest = secret.digest(Purpose::Refused).text(domain.as_bytes()).text(tenant.as_bytes());
+    let (key, meter) = (Key::from_digest(digest.finish()), Meter::Mark { length: 30 * DAY });
+    // The high ceiling lets a full store forget it.
+    Group::of(vec![
+        Charge::new(key, meter, Mode::Observe, 0, 1),
+        Charge::new(key, meter, Mode::Replace, 1, MAX_AMOUNT),
+    ])
 }

@@ -1,11 +1,12 @@
 //! Finds the limits that apply to a call, and the amount for each.
 
 use super::Context;
-use super::caller::{Caller, KeyStatus};
+use super::caller::{Caller, KeyStatus, Mismatch};
 use super::charges::{self, Counter};
 use super::decision::{Cause, Coverage, Decision, Refusal, Standing};
 use super::request::{Intent, Invalid, Request};
-use crate::policy::{AttributeId, Kind, Limit, OnFailure, Unit};
+use super::who::Who;
+use crate::policy::{AttributeId, Kind, Limit, LimitMode, OnFailure, Unit};
 use crate::store::{Group, MAX_AMOUNT, MAX_CHARGES, Mode};
 
 /// Longer names are counted like any other, but left out of usage reports and events.
@@ -17,6 +18,8 @@ pub const LONGEST_REPORTED_TENANT: usize = 256;
 pub struct Plan<'p> {
     pub decision: Decision<'p>,
     pub group: Group,
+    /// The same for the observed limits, to be tried if the call passes.
+    pub trial: Option<Box<Self>>,
 }
 
 impl Plan<'_> {
@@ -26,10 +29,43 @@ impl Plan<'_> {
 }
 
 pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
+    let only = (request.intent == Intent::Check).then_some(LimitMode::Enforce);
+    let mut plan = plan_limits(context, request, only, |_| {});
+    let Some(domain) = plan.decision.domain.filter(|domain| domain.observes && only.is_some())
+    else {
+        return plan;
+    };
+
+    let mut trial = plan_limits(context, request, Some(LimitMode::Observe), |_| {});
+    trial.group.falls_back = false;
+    plan.decision.coverage = plan.decision.coverage.max(trial.decision.coverage);
+    plan.trial = Some(trial.into());
+    // A wholly observed domain refuses nothing, not even a malformed call or a revoked key.
+    if domain.limits().all(Limit::is_observed) {
+        plan.decision.refusal = None;
+    }
+    plan
+}
+
+/// The plan if every limit were enforced, and who the caller is.
+pub fn plan_enforcing_all<'p>(
+    context: Context<'p, '_>,
+    request: &Request<'_>,
+) -> (Plan<'p>, Option<Who>) {
+    let mut who = None;
+    (plan_limits(context, request, None, |caller| who = Who::of(caller)), who)
+}
+
+fn plan_limits<'p>(
+    context: Context<'p, '_>,
+    request: &Request<'_>,
+    only: Option<LimitMode>,
+    meet: impl FnOnce(&Caller),
+) -> Plan<'p> {
     let mut plan = Plan::default();
     plan.decision.now = context.now;
     plan.decision.domain = context.policy.domain(request.domain);
-    if let Err(refusal) = fill(&mut plan, context, request) {
+    if let Err(refusal) = fill(&mut plan, context, request, only, meet) {
         plan.decision.refusal = Some(refusal);
         plan.decision.coverage = Coverage::Matched;
         plan.decision.standings.clear();
@@ -48,6 +84,8 @@ fn fill<'p>(
     plan: &mut Plan<'p>,
     context: Context<'p, '_>,
     request: &Request<'_>,
+    only: Option<LimitMode>,
+    meet: impl FnOnce(&Caller),
 ) -> Result<(), Refusal<'p>> {
     let Some(domain) = plan.decision.domain else {
         let takes_descriptors = context.policy.tree(request.domain).is_some();
@@ -59,6 +97,7 @@ fn fill<'p>(
         };
     };
     let caller = Caller::identify(context, domain, request)?;
+    meet(&caller);
     let exempt = caller.is_exempt();
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
     plan.decision.named_plan = caller.named_plan;
@@ -79,12 +118,10 @@ fn fill<'p>(
     for limit in
         domain.candidates(caller.route.index, |id| caller.attributes.tested(id)).chain(shared)
     {
-        let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
-        if spared || caller.mismatch(limit).is_some() {
+        if only.is_some_and(|mode| mode != limit.mode) {
             continue;
         }
-        let descriptors = caller.attributes.sources(&limit.reads);
-        let Some(usage) = usage(&caller, request, limit, descriptors, cost)? else { continue };
+        let Ok(usage) = usage(&caller, request, limit, exempt, cost)? else { continue };
         let coverage = if limit.capacity && domain.limits_callers {
             Coverage::CapacityOnly
         } else {
@@ -110,7 +147,7 @@ fn fill<'p>(
             .inputs
             .extend((context.secret_is_provisional && is_quota).then_some((key, input)));
         let mut standing = Standing::new(limit, allowance, key, meter, usage.amount);
-        standing.descriptors = descriptors;
+        standing.descriptors = usage.descriptors;
         match usage.intent {
             Intent::Check => {
                 standing.open = request.will_finish
@@ -143,20 +180,26 @@ fn fill<'p>(
 }
 
 /// What a call does to one limit.
-struct Usage {
+pub(super) struct Usage {
     intent: Intent,
-    amount: u64,
+    pub amount: u64,
+    descriptors: u64,
     /// The caller worked the amount out, and may know better when the call ends.
     is_estimate: bool,
 }
 
-fn usage(
+pub(super) fn usage(
     caller: &Caller,
     request: &Request,
     limit: &Limit,
-    descriptors: u64,
+    exempt: bool,
     cost: Option<u64>,
-) -> Result<Option<Usage>, Invalid> {
+) -> Result<Result<Usage, Mismatch>, Invalid> {
+    let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
+    if let Some(mismatch) = spared.then_some(Mismatch::Exempt).or_else(|| caller.mismatch(limit)) {
+        return Ok(Err(mismatch));
+    }
+    let descriptors = caller.attributes.sources(&limit.reads);
     let given = match limit.unit {
         Unit::Cost => cost,
         Unit::Requests => None,
@@ -182,15 +225,15 @@ fn usage(
         _ if refunded => Intent::Refund,
         Intent::Check if !only_refunds => Intent::Check,
         Intent::Charge | Intent::Refund if is_counted && given.is_some() => request.intent,
-        _ => return Ok(None),
+        _ => return Ok(Err(Mismatch::NoAmount)),
     };
     let amount = match (limit.unit, given.or(limit.reserve)) {
         (Unit::Cost, _) => cost.unwrap_or(caller.route.cost).saturating_mul(hits).min(MAX_AMOUNT),
         (Unit::Requests, _) => hits.min(1),
         (Unit::Attribute(_), Some(amount)) => amount,
         (Unit::Attribute(_), None) if limit.names_route(caller.route.index) => 0,
-        (Unit::Attribute(_), None) => return Ok(None),
+        (Unit::Attribute(id), None) => return Ok(Err(Mismatch::Missing(id))),
     };
     let is_estimate = is_counted && (given.is_some() || matches!(limit.unit, Unit::Attribute(_)));
-    Ok(Some(Usage { intent, amount, is_estimate }))
+    Ok(Ok(Usage { intent, amount, descriptors, is_estimate }))
 }

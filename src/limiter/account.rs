@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::{Failure, Limiter};
-use crate::engine::{self, Context, Holding, Invalid, Request, Usage};
+use crate::engine::{self, Context, Explanation, Holding, Invalid, Request, Usage};
 use crate::policy::Domain;
 use crate::store::{Consumer, Group, Outcome, PAGE, StoreError};
 
@@ -31,6 +31,31 @@ impl Limiter {
             .zip(&outcomes)
             .map(|(holding, outcome)| holding.usage(outcome))
             .collect())
+    }
+
+    /// With what remains of each limit that applies, if the store answers.
+    pub async fn explain(
+        &self,
+        domain: &Domain,
+        request: &Request<'_>,
+    ) -> Result<Explanation, Invalid> {
+        let mut explanation = self.look(|context| engine::explain(context, domain, request))?;
+        let holdings = self.holdings(domain, request)?;
+        let on_route =
+            |holding: &&Holding| holding.route.is_none_or(|route| route.name == explanation.route);
+        let holdings: Vec<_> = holdings
+            .iter()
+            .filter(on_route)
+            .filter(|holding| !holding.allowance.is_unlimited())
+            .collect();
+        for (holding, usage) in holdings.iter().zip(self.usage(&holdings).await.unwrap_or_default())
+        {
+            if let Some(limit) = explanation.limits.get_mut(holding.limit.index) {
+                limit.remaining =
+                    limit.counts.map(|_| usage.size.saturating_sub(usage.current.used));
+            }
+        }
+        Ok(explanation)
     }
 
     pub async fn reset(&self, holdings: &[Holding<'_>]) -> Result<(), Failure> {

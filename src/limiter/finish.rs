@@ -84,7 +84,8 @@ impl Limiter {
             // This replica may not have learnt the secret yet.
             None => return Err(StoreError::Down.into()),
         };
-        let Plan { mut decision, group } = self.consult(&view, |context| plan(context, &ticket))?;
+        let Plan { mut decision, group, .. } =
+            self.consult(&view, |context| plan(context, &ticket))?;
         let outcome = match ticket.local_weight {
             None => self.apply(Arc::new(group), deadline).await?,
             Some(weight) if ticket.serial.issuer == self.replica.id => {
@@ -108,7 +109,7 @@ impl Limiter {
         request: &Request<'_>,
         deadline: Deadline,
     ) -> Result<Decision<'_>, Failure> {
-        let Plan { mut decision, group } =
+        let Plan { mut decision, group, .. } =
             self.consult(&self.store.view(), |context| engine::plan(context, request));
         if let Some(refusal) = decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());

@@ -26,7 +26,7 @@ impl Limiter {
             request.patience = Patience::Waits(0);
             plan = self.consult(&view, |context| engine::plan(context, &request));
         }
-        let mut decision = self.decide(plan, &view, started, deadline).await;
+        let mut decision = self.decide(plan, &request, &view, started, deadline).await;
         if let Some(limit) = decision.skipped {
             self.replica.metrics.slots_skipped(&limit.name);
         }

@@ -6,6 +6,7 @@ mod hold;
 mod replica;
 mod steward;
 mod tree;
+mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -63,7 +64,7 @@ impl Limiter {
     pub async fn check(&self, request: &Request<'_>, deadline: Deadline) -> Decision<'_> {
         let (started, view) = (Instant::now(), self.store.view());
         let plan = self.consult(&view, |context| engine::plan(context, request));
-        self.decide(plan, &view, started, deadline).await
+        self.decide(plan, request, &view, started, deadline).await
     }
 
     /// Refuses a call that an edge could not read.
@@ -87,27 +88,47 @@ impl Limiter {
     async fn decide<'p>(
         &self,
         plan: Plan<'p>,
+        request: &Request<'_>,
         view: &View,
         started: Instant,
         deadline: Deadline,
     ) -> Decision<'p> {
-        let Plan { mut decision, group } = plan;
+        let Plan { mut decision, group, trial } = plan;
         if !group.charges.is_empty() {
             let group = Arc::new(group);
             match self.apply(group.clone(), deadline).await {
                 Ok(outcome) => engine::decide(&mut decision, &group, &outcome),
                 Err(_) => engine::unavailable(&mut decision),
             }
-            if decision.is_allowed() {
-                self.post_notices(&decision, view);
-                let ticket = Ticket::issue(&decision, view.replicas, |shard| {
-                    self.replica.next_serial(if view.sharded { shard } else { 0 })
-                });
-                decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
-            }
         }
+        if decision.is_allowed() {
+            self.post_notices(&decision, view);
+            if let Some(trial) = trial.filter(|_| !decision.degraded) {
+                Box::pin(self.observe(&mut decision, *trial, deadline)).await;
+            }
+            let ticket = Ticket::issue(&decision, view.replicas, |shard| {
+                self.replica.next_serial(if view.sharded { shard } else { 0 })
+            });
+            decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
+        }
+        self.watch(&decision, request, view);
         self.counters.count(&self.replica.metrics, Labels::of(&decision), started.elapsed());
         decision
+    }
+
+    /// Observed limits have a group of their own, so they count just as they would if enforced.
+    async fn observe<'p>(
+        &self,
+        decision: &mut Decision<'p>,
+        mut trial: Plan<'p>,
+        deadline: Deadline,
+    ) {
+        if !trial.group.charges.is_empty() {
+            let group = Arc::new(trial.group);
+            let Ok(outcome) = self.apply(group.clone(), deadline).await else { return };
+            engine::decide(&mut trial.decision, &group, &outcome);
+        }
+        decision.absorb(trial.decision);
     }
 
     async fn apply(&self, group: Arc<Group>, deadline: Deadline) -> Result<Outcome, StoreError> {

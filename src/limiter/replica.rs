@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use crate::engine::{Notice, Serial};
 use crate::policy::Overrides;
 use crate::store::{Cursor, SHARDS};
-use crate::telemetry::{Mapper, Metrics, Stats};
+use crate::telemetry::{Activity, Mapper, Metrics, Stats};
 
 pub const DEFAULT_MAX_HELD: usize = 10_000;
 
@@ -18,6 +18,9 @@ const MAX_NOTICES: usize = 200_000;
 pub struct Replica {
     pub metrics: Metrics,
     pub stats: Stats,
+    pub activity: Activity,
+    /// The refused tenants, with their domains, that the store has been told of lately.
+    pub(super) known_refused: Mutex<foldhash::HashSet<(String, String)>>,
     mapper: Mapper,
     pub(super) overrides: RwLock<Overrides>,
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
@@ -36,6 +39,8 @@ impl Replica {
         let metrics = Metrics::new()?;
         Ok(Self {
             stats: Stats::new(metrics.response_time()),
+            activity: Activity::default(),
+            known_refused: Mutex::default(),
             mapper: Mapper::standard()?,
             metrics,
             overrides: RwLock::new(Overrides::unloaded()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::Limiter;
-use crate::engine::{Notice, QuotaEvent};
+use crate::engine::{Event, Notice};
 use crate::policy::Overrides;
 use crate::store::{Change, Consumer, PAGE, StoreError};
 
@@ -17,11 +17,13 @@ pub const TENDING_PERIOD: Duration = Duration::from_millis(250);
 impl Limiter {
     /// One round of it all, which returns the events that are this replica's to announce. The store
     /// logs its own failures, and what failed is tried again in the next round.
-    pub async fn tend(&self) -> Vec<QuotaEvent> {
+    pub async fn tend(&self) -> Vec<Event> {
         let _ = self.follow_settings().await;
         // Use from an outage goes first, since thresholds are checked against it.
         let _ = self.store.save().await;
-        self.deliver_notices().await
+        let mut events = self.deliver_notices().await;
+        events.extend(self.report_activity().await);
+        events
     }
 
     /// Stores settings, and returns once this replica applies them.
@@ -66,7 +68,7 @@ impl Limiter {
 
     /// Takes what calls have set off to the store, and returns the events that are this replica's
     /// to announce. What the store fails to take waits for the next time.
-    async fn deliver_notices(&self) -> Vec<QuotaEvent> {
+    async fn deliver_notices(&self) -> Vec<Event> {
         let (mut consumers, mut thresholds) =
             (BTreeMap::<String, Vec<Consumer>>::new(), Vec::new());
         for notice in self.replica.take_notices() {
@@ -97,7 +99,7 @@ impl Limiter {
                     let is_first = outcome.readings.split_last().is_some_and(|(last, before)| {
                         last.fits && before.iter().all(|each| !each.fits)
                     });
-                    events.extend(is_first.then_some(*event));
+                    events.extend(is_first.then_some(Event::Quota(*event)));
                 }
 
                 Err(_) => self.replica.post(Notice::Threshold { event, first }),

@@ -21,6 +21,10 @@ pub struct Domain {
     /// Its place among the policy's domains.
     pub index: usize,
     pub name: String,
+    /// That of the limits which state none.
+    pub mode: super::LimitMode,
+    /// Whether any limit is only observed.
+    pub observes: bool,
     pub schema: Schema,
     pub headers: Headers,
     /// Callers to whom only capacity and `deny` limits apply.

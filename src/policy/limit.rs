@@ -12,6 +12,7 @@ pub struct Limit {
     /// Its place among the domain's limits.
     pub index: usize,
     pub name: String,
+    pub mode: LimitMode,
     /// Stands for the domain, the name and `per` in the keys of its counters.
     pub fingerprint: [u8; 16],
     /// Sorted by name, so that their order in the file does not matter.
@@ -52,6 +53,15 @@ pub struct Limit {
     pub earn: Option<Earn>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LimitMode {
+    #[default]
+    Enforce,
+    /// It counts, and records whom it would refuse, but callers never notice it.
+    Observe,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Cost,
@@ -67,6 +77,15 @@ pub struct Earn {
 }
 
 impl Limit {
+    pub fn is_observed(&self) -> bool {
+        self.mode == LimitMode::Observe
+    }
+
+    /// Whether callers may know about it.
+    pub fn is_public(&self) -> bool {
+        !self.capacity && !self.is_observed()
+    }
+
     pub fn names_route(&self, route: usize) -> bool {
         self.routes.binary_search(&route).is_ok()
     }

@@ -21,10 +21,12 @@ pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
 pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
 pub use condition::Conditions;
 pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
-pub use limit::{Earn, Limit, Unit};
+pub use limit::{Earn, Limit, LimitMode, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
-pub use quantity::{Share, Span};
+pub use quantity::{Count, Share, Span};
 pub use read::{Files, PolicyError, Source};
+#[cfg(feature = "server")]
+pub(crate) use read::{Scalar, ScalarOrMap, shaped};
 pub use route::{Route, RouteMatch};
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 pub use tree::{Node, Rule, TimeUnit, Tree, TreePace, TreeSettings};

@@ -20,6 +20,7 @@ use tower::ServiceExt;
 use super::tls::Tls;
 use super::unvectored::Unvectored;
 use crate::api::grpc::GrpcPort;
+use crate::telemetry::traced;
 
 /// Envoy sends all of a worker's calls down one connection, the held ones too.
 const MAX_STREAMS: u32 = 20_000;
@@ -103,7 +104,13 @@ impl Connections {
                 protocol.auto_date_header(false).max_concurrent_streams(MAX_STREAMS);
                 protocol.timer(TokioTimer::new()).keep_alive_interval(PING_PERIOD);
                 self.until_closed(
-                    protocol.serve_connection(socket, service_fn(move |call| port.call(call))),
+                    protocol.serve_connection(
+                        socket,
+                        service_fn(move |call| {
+                            let port = port.clone();
+                            traced(call, move |call| port.call(call))
+                        }),
+                    ),
                     age,
                 )
                 .await;
@@ -114,7 +121,8 @@ impl Connections {
                     // Closing an idle HTTP/1 connection would race with the client's next request.
                     let is_last = call.version() < Version::HTTP_2
                         && (opened.elapsed() > age || *phase.borrow() > Phase::Serving);
-                    router.clone().oneshot(call).map_ok(move |mut response| {
+                    let router = router.clone();
+                    traced(call, |call| router.oneshot(call)).map_ok(move |mut response| {
                         if is_last {
                             response
                                 .headers_mut()

@@ -54,6 +54,23 @@ pub trait Directory: Send + Sync {
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError>;
 
+    /// Leaves a replica's summary where the other replicas find it for some seconds.
+    async fn share_activity(
+        &self,
+        _replica: u64,
+        _now: Micros,
+        _summary: String,
+    ) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn shared_activity(
+        &self,
+        _now: Micros,
+    ) -> Result<std::collections::BTreeMap<u64, String>, StoreError> {
+        Ok(Default::default())
+    }
+
     /// Makes what this process alone has counted outlast it, as far as the store can.
     async fn save(&self) -> Result<(), StoreError>;
 }

@@ -22,7 +22,7 @@ pub use charge::{
 };
 pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};
 pub use group::{Group, Outcome, Reading, Verdict};
-pub use memory::{DEFAULT_MAX_KEYS, MemoryStore};
+pub use memory::{Counters, DEFAULT_MAX_KEYS, MemoryStore};
 
 /// Raised whenever the name or the content of anything stored changes its meaning.
 const FORMAT_VERSION: u32 = 1;

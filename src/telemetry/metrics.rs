@@ -26,6 +26,10 @@ const COUNTERS: &[(&str, &str)] = &[
     ("weir_connections_refused_total", "Connections that were closed because a port had too many."),
     ("weir_events_total", "Events, and what became of them."),
     ("weir_decisions_total", "Decisions, by what refused the call if anything did."),
+    (
+        "weir_would_refuse_total",
+        "Calls that passed, and that an observed limit would have refused.",
+    ),
     ("weir_unmatched_calls_total", "Calls that passed because no rule matched them."),
     ("weir_finishes_total", "Finishes and renewals, by result."),
     ("weir_store_errors_total", "Calls that the store failed."),
@@ -34,6 +38,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("weir_store_may_evict", "1 if Redis is set to drop counts when it is full."),
     ("weir_policy_reload_failed", "1 while the running policy is not the latest."),
     ("weir_fallback_mode", "1 while the store is unusable and each route's on_failure applies."),
+    ("weir_top_consumer_share", "The busiest caller's share of the last minute's calls."),
     ("weir_replicas", "Replicas that shared the store when it last answered."),
     ("weir_held_calls", "Gateway calls that are waiting for their turn."),
 ];
@@ -109,6 +114,15 @@ impl Metrics {
             self.with(|| counter!("weir_slots_skipped_total"))
         });
         skipped.increment(1);
+    }
+
+    pub fn would_refuse(&self, labels: [&str; 4]) {
+        let [domain, route, limit, cause] = labels.map(str::to_owned);
+        self.with(|| counter!("weir_would_refuse_total", "domain" => domain, "route" => route, "limit" => limit, "cause" => cause)).increment(1);
+    }
+
+    pub fn top_consumer(&self, domain: &str, share: f64) {
+        self.with(|| gauge!("weir_top_consumer_share", "domain" => domain.to_owned())).set(share);
     }
 
     pub fn connection_refused(&self) {

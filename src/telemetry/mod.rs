@@ -1,5 +1,6 @@
 //! Metrics, events and logs.
 
+mod activity;
 mod decisions;
 #[cfg(feature = "server")]
 mod events;
@@ -10,8 +11,11 @@ mod metrics;
 mod stats;
 #[cfg(feature = "server")]
 mod statsd;
+#[cfg(feature = "server")]
+mod traces;
 
 pub use self::metrics::Metrics;
+pub use activity::{Activity, Row, Summary, Topic};
 pub use decisions::{DecisionCounters, Labels};
 #[cfg(feature = "server")]
 pub use events::Announcer;
@@ -21,3 +25,5 @@ pub use mapper::Mapper;
 pub use stats::{RuleStats, Stats};
 #[cfg(feature = "server")]
 pub use statsd::Statsd;
+#[cfg(feature = "server")]
+pub use traces::{describe_span, start_tracing, traced};

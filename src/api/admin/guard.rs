@@ -38,16 +38,30 @@ fn refusal(access: Access, call: &Request) -> Option<Response> {
             );
         }
         Access::Token(token) => {
-            let sent = header(AUTHORIZATION).and_then(|value| value.split_once(' '));
-            let sent = sent
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-                .map_or("", |(_, sent)| sent.trim());
-            if !bool::from(sent.as_bytes().ct_eq(token.as_bytes())) {
-                let problem = Problem::new(
-                    StatusCode::UNAUTHORIZED,
-                    "send the admin token as `Authorization: Bearer TOKEN`",
+            // A browser sends a password by itself, so only the pages that change nothing take one.
+            let is_page = call.uri().path().starts_with("/console");
+            let sent = match header(AUTHORIZATION).and_then(|value| value.split_once(' ')) {
+                Some((scheme, sent)) if scheme.eq_ignore_ascii_case("bearer") => {
+                    Some(sent.trim().into())
+                }
+                Some((scheme, sent)) if is_page && scheme.eq_ignore_ascii_case("basic") => {
+                    password(sent)
+                }
+                _ => None,
+            };
+            if !sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
+                let (challenge, detail) = if is_page {
+                    ("Basic realm=\"weir\"", "give the admin token as the password")
+                } else {
+                    ("Bearer", "send the admin token as `Authorization: Bearer TOKEN`")
+                };
+                return Some(
+                    (
+                        [(WWW_AUTHENTICATE, challenge)],
+                        Problem::new(StatusCode::UNAUTHORIZED, detail),
+                    )
+                        .into_response(),
                 );
-                return Some(([(WWW_AUTHENTICATE, "Bearer")], problem).into_response());
             }
         }
         Access::Local => {
@@ -66,6 +80,12 @@ fn refusal(access: Access, call: &Request) -> Option<Response> {
         }
     }
     None
+}
+
+fn password(login: &str) -> Option<Vec<u8>> {
+    let login =
+        base64::Engine::decode(&base64::engine::general_purpose::STANDARD, login.trim()).ok()?;
+    login.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
 }
 
 fn is_loopback(authority: &str) -> bool {

@@ -1,11 +1,13 @@
 //! The admin port: metrics for anyone, and the API that openapi.yaml describes.
 
+mod console;
 mod guard;
 mod settings;
 mod sheet;
 mod usage;
 
-use axum::extract::State;
+use axum::body::Body;
+use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router, middleware};
@@ -16,14 +18,17 @@ use serde_json::{Value, json};
 pub use guard::Access;
 
 use super::Live;
+use super::http::input::{self, Attributes};
 use super::http::problem::Problem;
+use crate::engine::Explanation;
 use crate::limiter::Limiter;
 use crate::policy::Domain;
 use crate::store::Health;
 
 const OPENAPI: &str = include_str!("../../../proto/openapi.yaml");
 
-const INDEX: &str = "/metrics: Prometheus metrics
+const INDEX: &str = "/console: what weir is doing
+/metrics: Prometheus metrics
 /rlconfig: the rules of envoyproxy/ratelimit's domains
 /stats: their statistics
 /openapi.yaml: the admin API
@@ -55,6 +60,13 @@ pub fn router(live: Live, access: Access) -> Router {
         .route("/v1/domains/{domain}/keys/{digest}", delete(settings::remove_key))
         .route("/v1/domains/{domain}/usage", get(usage::of_all))
         .route("/v1/domains/{domain}/reset", post(usage::reset))
+        .route("/v1/domains/{domain}/explain", post(explain))
+        .route("/console", get(console::live))
+        .route("/console/policy", get(console::policy))
+        .route(
+            "/console/ask",
+            get(|live| console::ask(live, axum::Form::default())).post(console::ask),
+        )
         .route("/openapi.yaml", get(async || ([(CONTENT_TYPE, "application/yaml")], OPENAPI)))
         .route_layer(middleware::from_fn_with_state(access, guard::guard))
         .route("/", get(async || INDEX))
@@ -88,18 +100,38 @@ async fn stats(State(live): State<Live>) -> String {
     lines.concat()
 }
 
-async fn status(State(live): State<Live>) -> Json<Value> {
-    let limiter = live.load();
-    let store = limiter.store();
-    let fault = match store.health() {
+fn store_fault(limiter: &Limiter) -> Option<String> {
+    match limiter.store().health() {
         Health::Up => None,
         Health::Down(cause) => Some(cause),
         Health::WrongSecret => Some("the other replicas use another secret".into()),
-    };
+    }
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Call<'a> {
+    #[serde(borrow, default)]
+    attributes: Attributes<'a>,
+}
+
+async fn explain(
+    State(live): State<Live>,
+    Path(domain): Path<String>,
+    call: Body,
+) -> Result<Json<Explanation>, Problem> {
+    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (domain, call) = (find_domain(&limiter, &domain)?, input::parse::<Call>(&json)?);
+    Ok(Json(limiter.explain(domain, &call.attributes.request(&domain.name)).await?))
+}
+
+async fn status(State(live): State<Live>) -> Json<Value> {
+    let limiter = live.load();
+    let store = limiter.store();
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "replicas": store.view().replicas,
-        "store_fault": fault,
+        "store_fault": store_fault(&limiter),
         "store_may_evict": store.may_evict(),
         "reload_failure": limiter.replica().reload_failure(),
     }))

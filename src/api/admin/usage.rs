@@ -35,7 +35,7 @@ fn own_holdings<'p>(
         Request::with(&domain.name, [("tenant", tenant), ("plan", plan.unwrap_or("").as_bytes())]);
     let mut holdings = limiter.holdings(domain, &request)?;
     holdings.retain(|holding| {
-        !holding.limit.capacity && holding.limit.per.contains(&AttributeId::TENANT)
+        holding.limit.is_public() && holding.limit.per.contains(&AttributeId::TENANT)
     });
     Ok(holdings)
 }
@@ -45,14 +45,17 @@ pub async fn of_tenant(
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Result<Json<Value>, Problem> {
     let limiter = live.load_full();
-    let domain = find_domain(&limiter, &domain)?;
-    let tenant = tenant_name(domain, &tenant)?;
+    describe(&limiter, find_domain(&limiter, &domain)?, &tenant).await.map(Json)
+}
+
+pub async fn describe(limiter: &Limiter, domain: &Domain, tenant: &str) -> Result<Value, Problem> {
+    let tenant = tenant_name(domain, tenant)?;
     let plan = limiter
         .consumers(domain, Some(tenant.as_bytes()))
         .await?
         .pop()
         .and_then(|consumer| consumer.plan);
-    let holdings = own_holdings(&limiter, domain, tenant.as_bytes(), plan.as_deref())?;
+    let holdings = own_holdings(limiter, domain, tenant.as_bytes(), plan.as_deref())?;
     let usages = limiter.usage(&holdings.iter().collect::<Vec<_>>()).await?;
     let limits = holdings.iter().zip(usages).map(|(holding, usage)| {
         let size = (!holding.allowance.is_unlimited()).then_some(usage.size);
@@ -69,7 +72,7 @@ pub async fn of_tenant(
         })
     });
     let plan = holdings.first().and_then(|holding| holding.plan).map(|plan| &plan.name);
-    Ok(Json(json!({ "tenant": tenant, "plan": plan, "limits": limits.collect::<Vec<_>>() })))
+    Ok(json!({ "tenant": tenant, "plan": plan, "limits": limits.collect::<Vec<_>>() }))
 }
 
 #[derive(Serialize)]

@@ -199,6 +199,7 @@ fn compile(
         index,
         name: name(&written.name).at("name")?,
         reason: name(written.reason.as_ref().unwrap_or(&written.name)).at("reason")?,
+        mode: written.mode.unwrap_or(domain.mode),
         fingerprint,
         capacity: written.capacity.map_or(by_default, |flag| flag.0),
         per,

@@ -60,6 +60,8 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         trusted_proxies: Networks::parse(&written.trusted_proxies.0).at("trusted_proxies")?,
         ticket_life: written.ticket_life.map_or(DEFAULT_TICKET_LIFE, |span| span.0),
         time_zone: written.time_zone,
+        mode: written.mode,
+        observes: false,
         reads_path: false,
         limits_callers: false,
         unloaded_keys: None,
@@ -101,7 +103,8 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
         tests.flat_map(Conditions::attributes).chain(limits).any(|id| id == AttributeId::PATH);
     let limits_callers =
         domain.limits().any(|limit| !limit.capacity && limit.allowance.kind != Kind::Deny);
-    Ok(Domain { reads_path, limits_callers, ..domain })
+    let observes = domain.limits().any(super::Limit::is_observed);
+    Ok(Domain { observes, reads_path, limits_callers, ..domain })
 }
 
 /// Names go into headers and metric labels as they are.

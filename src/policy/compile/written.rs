@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::policy::allowance::{Adjustment, Overage, WindowStyle};
 use crate::policy::condition::WrittenConditions;
 use crate::policy::domain::{HeaderStyle, IetfDraft, OnFailure, Priority};
+use crate::policy::limit::LimitMode;
 use crate::policy::quantity::{Count, Pace, Share, Span};
 use crate::policy::read::{Flag, OneOrMany, Scalar, ScalarOrMap};
 use crate::policy::tenant::{KeyDigest, Zone};
@@ -16,6 +17,8 @@ pub type Named<T> = IndexMap<Scalar, T>;
 #[serde(deny_unknown_fields, expecting = "a map with `domain` and `limits`")]
 pub struct WrittenDomain {
     pub domain: Scalar,
+    #[serde(default)]
+    pub mode: LimitMode,
     pub on_failure: Option<OnFailure>,
     #[serde(default)]
     pub headers: OneOrMany<HeaderStyle>,
@@ -81,6 +84,7 @@ pub struct WrittenRoute {
 )]
 pub struct WrittenLimit {
     pub name: Scalar,
+    pub mode: Option<LimitMode>,
     #[serde(default)]
     pub per: OneOrMany<Scalar>,
     pub routes: Option<OneOrMany<Scalar>>,

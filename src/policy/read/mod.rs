@@ -76,7 +76,7 @@ impl Source {
         Ok(())
     }
 
-    fn read(path: &Path) -> Result<Self, PolicyError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, PolicyError> {
         let mut text = String::new();
         let read = fs::File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));

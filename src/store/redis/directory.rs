@@ -1,5 +1,6 @@
 //! Settings and consumers in Redis.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
@@ -10,7 +11,10 @@ use super::RedisStore;
 use super::names::META;
 use super::script::Script;
 use crate::store::{Change, Consumer, Cursor, Directory, PAGE, Page, StoreError};
-use crate::time::{SECOND, whole_seconds};
+use crate::time::{Micros, SECOND, whole_seconds};
+
+/// Summaries go into a new hash this often, which leaves behind those of replicas that have gone.
+const ACTIVITY_PERIOD: Micros = 5 * SECOND;
 
 static DIRECTORY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("directory.lua")));
 
@@ -43,6 +47,32 @@ impl Directory for RedisStore {
     async fn save(&self) -> Result<(), StoreError> {
         self.0.catch_up().await;
         Ok(())
+    }
+
+    async fn share_activity(
+        &self,
+        replica: u64,
+        now: Micros,
+        summary: String,
+    ) -> Result<(), StoreError> {
+        let key = self.0.shared.names.meta(&format!("activity:{}", now / ACTIVITY_PERIOD));
+        let mut commands = redis::pipe();
+        commands
+            .atomic()
+            .hset(&key, replica, summary)
+            .expire(&key, (3 * ACTIVITY_PERIOD / SECOND) as i64);
+        commands.exec_async(&mut self.meta_connection()?).await.map_err(failed)
+    }
+
+    async fn shared_activity(&self, now: Micros) -> Result<BTreeMap<u64, String>, StoreError> {
+        let mut commands = redis::pipe();
+        for time in [now.saturating_sub(ACTIVITY_PERIOD), now] {
+            commands
+                .hgetall(self.0.shared.names.meta(&format!("activity:{}", time / ACTIVITY_PERIOD)));
+        }
+        let periods: Vec<BTreeMap<u64, String>> =
+            commands.query_async(&mut self.meta_connection()?).await.map_err(failed)?;
+        Ok(periods.into_iter().flatten().collect())
     }
 
     async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {

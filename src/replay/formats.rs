@@ -1,0 +1,277 @@
+//! Reads one line of an access log: combined, Envoy's default, or JSON.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use memchr::{memchr, memchr2};
+use serde_json::value::RawValue;
+
+use crate::policy::parse_address;
+use crate::time::{MILLISECOND, Micros, SECOND};
+
+/// The fields of the text formats, with the names that JSON logs often give them.
+const KNOWN: [&[&str]; 11] = [
+    &["time", "start_time", "timestamp", "@timestamp", "time_iso8601", "time_local"],
+    &["duration_ms", "duration"],
+    &["duration_s", "request_time"],
+    &["status", "response_code"],
+    &["method", "request_method"],
+    &["path", "request_uri", "uri"],
+    &["remote_address", "remote_addr", "downstream_remote_address", "client_ip"],
+    &["forwarded_for", "x_forwarded_for", "http_x_forwarded_for"],
+    &["user", "remote_user"],
+    &["user_agent", "http_user_agent"],
+    &["host", "authority"],
+];
+/// The values before this place are about the request's time and end, and are not its attributes.
+const FIRST_ATTRIBUTE: usize = 4;
+const STATUS: usize = 3;
+const PATH: usize = 5;
+const LONGEST_DURATION: f64 = 86_400.0 * SECOND as f64;
+
+/// For each value that is wanted, its name and the fields that may hold it.
+pub struct Fields(Vec<Field>);
+
+struct Field {
+    name: String,
+    in_json: Vec<String>,
+    in_text: Option<usize>,
+}
+
+/// One request.
+pub struct Entry {
+    pub time: Micros,
+    pub duration: Option<Micros>,
+    /// The value of each of [`Fields`], each after its length.
+    values: Vec<u8>,
+}
+
+impl Entry {
+    fn values(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.values[..];
+        std::iter::from_fn(move || {
+            let (length, tail) = rest.split_first_chunk()?;
+            let value;
+            (value, rest) = tail.split_at_checked(u32::from_ne_bytes(*length) as usize)?;
+            Some(value)
+        })
+    }
+
+    pub fn status(&self) -> &[u8] {
+        self.values().nth(STATUS).unwrap_or_default()
+    }
+}
+
+impl Fields {
+    pub fn new(mapped: Vec<(String, String)>) -> Self {
+        let known = KNOWN.iter().enumerate().map(|(place, names)| Field {
+            name: names[0].into(),
+            in_json: names.iter().map(ToString::to_string).collect(),
+            in_text: Some(place),
+        });
+        let mut fields: Vec<_> = known.collect();
+        for (name, source) in mapped {
+            let field = Field {
+                in_text: KNOWN.iter().position(|names| names.contains(&&*source)),
+                in_json: vec![source],
+                name,
+            };
+            match fields.iter_mut().find(|known| known.name == field.name) {
+                Some(known) => *known = field,
+                None => fields.push(field),
+            }
+        }
+        Self(fields)
+    }
+
+    pub fn attributes<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.0
+            .iter()
+            .map(|field| &*field.name)
+            .zip(entry.values())
+            .skip(FIRST_ATTRIBUTE)
+            .filter(|(_, value)| !value.is_empty())
+    }
+}
+
+pub struct Parser<'f> {
+    fields: &'f Fields,
+    /// Neighbouring lines mostly have the same time.
+    last_time: (Vec<u8>, Option<Micros>),
+}
+
+impl<'f> Parser<'f> {
+    pub fn new(fields: &'f Fields) -> Self {
+        Self { fields, last_time: Default::default() }
+    }
+
+    pub fn parse(&mut self, line: &[u8]) -> Result<Entry, &'static str> {
+        let mut values = Vec::with_capacity(line.len() + 4 * self.fields.0.len());
+        let mut add = |value: &[u8]| {
+            let value = if value == b"-" { b"" } else { value };
+            values.extend_from_slice(&(value.len() as u32).to_ne_bytes());
+            values.extend_from_slice(value);
+        };
+        if line.starts_with(b"{") {
+            let object = serde_json::from_slice(line).map_err(|_| "it is not valid JSON")?;
+            self.fields.0.iter().for_each(|field| {
+                add(&field
+                    .in_json
+                    .iter()
+                    .find_map(|name| look_up(&object, name))
+                    .unwrap_or_default())
+            });
+        } else {
+            let found = if line.starts_with(b"[") { envoy(line) } else { combined(line) };
+            let found = found.ok_or("it is not in the combined format, Envoy's or JSON")?;
+            self.fields
+                .0
+                .iter()
+                .for_each(|field| add(field.in_text.map_or(b"", |place| found[place])));
+        }
+
+        let entry = Entry { time: 0, duration: None, values };
+        let mut values = entry.values();
+        let [time, milliseconds, seconds] = [(); 3].map(|()| values.next().unwrap_or_default());
+        if self.last_time.0 != time {
+            time.clone_into(&mut self.last_time.0);
+            self.last_time.1 = instant(time);
+        }
+        let time =
+            self.last_time.1.ok_or("it has no time that can be read; see --field time=FIELD")?;
+        if entry.values().nth(PATH).is_none_or(<[u8]>::is_empty)
+            && self.fields.0.iter().all(|field| field.name != "route")
+        {
+            return Err("it has no path; see --field path=FIELD");
+        }
+        let span = |text, unit| {
+            number(text)
+                .map(|count| count * unit as f64)
+                .filter(|span| (0.0..LONGEST_DURATION).contains(span))
+        };
+        let duration = span(milliseconds, MILLISECOND)
+            .or_else(|| span(seconds, SECOND))
+            .map(|span| span as Micros);
+        drop(values);
+        Ok(Entry { time, duration, ..entry })
+    }
+}
+
+fn number(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// RFC 3339, the combined format's time, or seconds or milliseconds since 1970.
+fn instant(text: &[u8]) -> Option<Micros> {
+    let time = match number(text) {
+        Some(count) => {
+            Timestamp::from_microsecond((count * if count < 1e11 { 1e6 } else { 1e3 }) as i64)
+                .ok()
+                .filter(|_| count > 0.0)?
+        }
+        None if text.contains(&b'/') => Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).ok()?,
+        None => str::from_utf8(text).ok()?.parse().ok()?,
+    };
+    time.as_microsecond().try_into().ok()
+}
+
+/// A name with dots may also be a path into nested objects.
+fn look_up<'a>(object: &HashMap<Cow<'a, str>, &'a RawValue>, name: &str) -> Option<Cow<'a, [u8]>> {
+    let Some(value) = object.get(name).map(|value| value.get()) else {
+        let (outer, inner) = name.split_once('.')?;
+        return look_up(&serde_json::from_str(object.get(outer)?.get()).ok()?, inner);
+    };
+    match value.as_bytes() {
+        b"null" | [b'{' | b'[', ..] => None,
+        [b'"', ..] => {
+            serde_json::from_str::<bytes::Bytes>(value).ok().map(|text| Cow::Owned(text.into()))
+        }
+        literal => Some(literal.into()),
+    }
+}
+
+/// The words of a line. One in quotes or brackets may hold spaces.
+struct Words<'a>(&'a [u8]);
+
+impl<'a> Iterator for Words<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let text = self.0.trim_ascii_start();
+        let (start, end) = match text.first()? {
+            b'[' => (1, memchr(b']', text)?),
+            b'"' => {
+                let mut end = 1;
+                loop {
+                    end += memchr2(b'"', b'\\', text.get(end..)?)?;
+                    if text[end] == b'"' {
+                        break (1, end);
+                    }
+                    end += 2;
+                }
+            }
+            _ => (0, text.iter().position(|byte| *byte == b' ').unwrap_or(text.len())),
+        };
+        self.0 = text.get(end + start..)?;
+        text.get(start..end)
+    }
+}
+
+fn method_and_path(request: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut parts = request.split(|byte| *byte == b' ');
+    parts.next().zip(parts.next())
+}
+
+fn is_status(word: &&[u8]) -> bool {
+    !word.is_empty() && word.iter().all(u8::is_ascii_digit)
+}
+
+/// It may start with the virtual host, and end with X-Forwarded-For and the seconds taken.
+fn combined(line: &[u8]) -> Option<[&[u8]; 11]> {
+    let (who, rest) = line.split_at(memchr::memmem::find(line, b" [")?);
+    let mut who = who.split(|byte| *byte == b' ');
+    let (first, second) = (who.next()?, who.next()?);
+    let has_host = second != b"-" && parse_address(second).is_some();
+    let (host, address, user) =
+        if has_host { (first, second, who.nth(1)?) } else { (&b""[..], first, who.next()?) };
+
+    let mut words = Words(rest);
+    let (time, (method, path), status) =
+        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
+    let (agent, mut seconds, mut forwarded) =
+        (words.nth(2).unwrap_or_default(), &b""[..], &b""[..]);
+    for word in words.take(2) {
+        match number(word) {
+            Some(_) if word.contains(&b'.') && seconds.is_empty() => seconds = word,
+            None if forwarded.is_empty() => forwarded = word,
+            _ => {}
+        }
+    }
+    Some([time, b"", seconds, status, method, path, address, forwarded, user, agent, host])
+}
+
+/// Envoy appends its client to X-Forwarded-For, so the last entry is the address.
+fn envoy(line: &[u8]) -> Option<[&[u8]; 11]> {
+    let mut words = Words(line);
+    let (time, (method, path), status) =
+        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
+    let milliseconds = words.nth(3).filter(is_status)?;
+    let (chain, agent, host) = (words.nth(1)?, words.next()?, words.nth(1)?);
+    let mut hops = chain.rsplitn(2, |byte| *byte == b',');
+    let (address, forwarded) = (hops.next()?.trim_ascii(), hops.next().unwrap_or_default());
+    // Other layouts, such as Istio's, have more words, and would be misread.
+    (words.count() == 1).then_some([
+        time,
+        milliseconds,
+        b"",
+        status,
+        method,
+        path,
+        address,
+        forwarded,
+        b"",
+        agent,
+        host,
+    ])
+}
