@@ -209,13 +209,21 @@ async fn each_threshold_is_announced_once(store: StoreKind) {
         .post("/v1/refund", json!({ "domain": "api", "attributes": { "tenant": "a", "cost": 30 } }))
         .await;
     spend(200).await;
-    within(5, "the first day's events", async || events.lock().unwrap().len() >= 4).await;
+    within(5, "the first day's events", async || {
+        events.lock().unwrap().iter().filter(|event| event["quota"] == 100).count() >= 4
+    })
+    .await;
     store.clock.advance(DAY);
     spend(50).await;
     // Stopping delivers whatever is left.
     join_all(replicas.into_iter().map(|(server, _)| server.stop())).await;
 
-    let events = events.lock().unwrap();
+    let (refusals, events): (Vec<_>, Vec<_>) =
+        events.lock().unwrap().drain(..).partition(|event| event["event"] == "first_refusal");
+    assert!(
+        matches!(&refusals[..], [only] if only["tenant"] == "a" && only["limit"] == "q"),
+        "{refusals:?}"
+    );
     let mut seen: Vec<_> = events
         .iter()
         .map(|event| (event["threshold"].as_u64().unwrap(), event["event"].as_str().unwrap()))
