@@ -41,7 +41,10 @@ pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
     plan.decision.coverage = plan.decision.coverage.max(trial.decision.coverage);
     plan.trial = Some(trial.into());
     // A wholly observed domain refuses nothing, not even a malformed call or a revoked key.
-    if domain.limits().all(Limit::is_observed) {
+    if plan.decision.refusal.is_some()
+        && domain.mode == LimitMode::Observe
+        && domain.limits().all(Limit::is_observed)
+    {
         plan.decision.refusal = None;
     }
     plan

@@ -33,7 +33,7 @@ impl Render for Table {
         };
         let largest = self.rows.iter().map(last).fold(1.0, f64::max);
         html! {
-            section {
+            section.wide[self.headings.len() > 4] {
                 h2 { (self.title) }
                 @if self.is_empty() { p.quiet { "None" } } @else {
                     table {

@@ -58,6 +58,8 @@ async fn an_observed_domain_refuses_nothing(store: StoreKind) {
             "{cause}"
         );
     }
+    rig.set_policy("limits: [{ name: only, rate: 1/s, mode: observe }]");
+    assert_eq!(rig.check("cost=x").await.refusal().1, "invalid", "the domain itself is enforced");
 }
 
 pub fn words(text: &str) -> String {
