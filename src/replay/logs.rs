@@ -134,6 +134,8 @@ impl Log<'_> {
                 Err("it is longer than 1 MiB")
             } else if line.is_empty() {
                 continue;
+            } else if line.contains(&b'\r') {
+                Err("it holds a bare carriage return; lines end with a line feed")
             } else {
                 self.parser.parse(line)
             };
