@@ -43,8 +43,12 @@ impl Browser {
     }
 
     async fn post(&self, path: &str, body: Value) -> Value {
-        let mut answer =
-            Answer::to(http_client().post(format!("{}{path}", self.session)).json(&body)).await;
+        let ask = || Answer::to(http_client().post(format!("{}{path}", self.session)).json(&body));
+        let mut answer = ask().await;
+        if answer.status != 200 {
+            // The live page reloads itself, which can abort a command.
+            answer = ask().await;
+        }
         assert_eq!(answer.status, 200, "{answer:?} {}", self.driver.output());
         answer.body["value"].take()
     }
