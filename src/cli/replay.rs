@@ -36,7 +36,7 @@ pub fn run(options: Options) -> Outcome {
     let earlier =
         options.against.map(|path| Policy::load(&path, Default::default())).transpose()?;
     let domain = chosen_domain(&policy, options.domain.as_deref())?;
-    let fields = Fields::new(options.fields);
+    let (fields, mut unseen) = (Fields::new(options.fields.clone()), options.fields);
     let mut simulation = Simulation::new(&policy, domain, &fields)?;
     let mut baseline = match &earlier {
         Some(earlier) => {
@@ -48,6 +48,7 @@ pub fn run(options: Options) -> Outcome {
     let (mut logs, mut findings) = (Logs::open(&options.logs, &fields)?, Findings::default());
     let shows_progress = io::stderr().is_terminal();
     while let Some(entry) = logs.next()? {
+        unseen.retain(|(name, _)| !fields.has(&entry, name));
         let passed_before = baseline
             .as_mut()
             .map(|baseline| baseline.decide(&entry))
@@ -64,6 +65,9 @@ pub fn run(options: Options) -> Outcome {
     if findings.calls == 0 {
         let example = reading.examples.first().map(|(place, cause)| format!("; {place}: {cause}"));
         return Err(format!("no call could be read{}", example.unwrap_or_default()).into());
+    }
+    if let Some((name, field)) = unseen.first() {
+        return Err(format!("--field {name}={field}: no line has a value for `{field}`").into());
     }
     let report = Report::new(domain, findings, reading, earlier.is_some());
     write!(io::stdout(), "{report}")?;

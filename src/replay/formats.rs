@@ -85,6 +85,13 @@ impl Fields {
         Self(fields)
     }
 
+    pub fn has(&self, entry: &Entry, name: &str) -> bool {
+        self.0
+            .iter()
+            .zip(entry.values())
+            .any(|(field, value)| field.name == name && !value.is_empty())
+    }
+
     pub fn attributes<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a str, &'a [u8])> {
         self.0
             .iter()

@@ -127,6 +127,10 @@ async fn every_format_gives_the_live_services_decisions() {
         assert!(words(&report).contains(also), "{report}");
     }
     assert!(replay(folder.path(), POLICY, &["json.log"]).contains("json.log:1: it has no time"));
+    assert!(
+        replay(folder.path(), POLICY, &["envoy.log", "--field=tenant=usr"])
+            .contains("no line has a value for `usr`")
+    );
     write(folder.path(), "cr.log", &logs[0].concat().replace('\n', "\r"));
     assert!(replay(folder.path(), POLICY, &["cr.log"]).contains("bare carriage return"));
 }
