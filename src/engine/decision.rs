@@ -42,6 +42,11 @@ impl<'p> Decision<'p> {
         self.refusal.is_none()
     }
 
+    /// `allowed`, or the cause of the refusal.
+    pub fn result(&self) -> &'static str {
+        self.refusal.as_ref().map_or("allowed", |refusal| refusal.cause.name())
+    }
+
     /// Takes in the decision of the observed limits, so that one ticket finishes both.
     pub fn absorb(&mut self, trial: Self) {
         match trial.refusal {

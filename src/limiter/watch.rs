@@ -40,8 +40,7 @@ impl Limiter {
             subject: subject.into(),
             detail: detail.into(),
         };
-        let result = decision.refusal.as_ref().map_or("allowed", |refusal| refusal.cause.name());
-        let mut rows = vec![(row(Topic::Decisions, &route.name, result), weight)];
+        let mut rows = vec![(row(Topic::Decisions, &route.name, decision.result()), weight)];
         let who = self.consult(view, |context| Who::calling(context, request));
         let caller = who.as_ref().map_or_else(|| "(unknown)".into(), |who| who.label(view.secret));
         rows.push((row(Topic::Calls, &caller, ""), weight));
@@ -74,8 +73,10 @@ impl Limiter {
     pub(super) async fn report_activity(&self) -> Vec<Event> {
         let view = self.store.view();
         let Some(summary) = self.replica.activity.turn(view.now) else { return Vec::new() };
+        let shares = summary.top_shares();
         for domain in self.policy.domains() {
-            self.replica.metrics.top_consumer(&domain.name, summary.top_share(&domain.name));
+            let share = shares.get(&*domain.name).copied().unwrap_or(0.0);
+            self.replica.metrics.top_consumer(&domain.name, share);
         }
         let leaders = summary.leaders();
         if let Some(json) = serde_json::to_string(&leaders).ok().filter(|_| !leaders.is_empty()) {

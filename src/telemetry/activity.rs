@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
@@ -74,19 +75,24 @@ impl Summary {
         rows.map(|(row, value)| (row.clone(), value)).collect()
     }
 
-    /// The busiest caller's share of a domain's calls.
-    pub fn top_share(&self, domain: &str) -> f64 {
-        let values = |topic| {
-            self.0
-                .iter()
-                .filter(move |(row, _)| row.topic == topic && row.domain == domain)
-                .map(|(_, value)| *value)
-        };
-        (values(Topic::Calls).max().unwrap_or(0) as f64
-            / values(Topic::Decisions).sum::<u64>().max(1) as f64)
-            .min(1.0)
+    /// For each domain, the busiest caller's share of its calls.
+    pub fn top_shares(&self) -> HashMap<&str, f64> {
+        let mut domains = HashMap::<&str, (u64, u64)>::default();
+        for (row, &calls) in &self.0 {
+            let (busiest, total) = domains.entry(&row.domain).or_default();
+            match row.topic {
+                Topic::Calls => *busiest = calls.max(*busiest),
+                Topic::Decisions => *total += calls,
+                _ => {}
+            }
+        }
+        let share = |(busiest, total): (u64, u64)| (busiest as f64 / total.max(1) as f64).min(1.0);
+        domains.into_iter().map(|(domain, calls)| (domain, share(calls))).collect()
     }
 }
+
+/// Shared, so that it is copied outside the lock for which calls wait.
+type EndedTurn = Arc<[(Row, u64)]>;
 
 #[derive(Default)]
 pub struct Activity {
@@ -100,7 +106,7 @@ struct Turns {
     current: Summary,
     samples: [u64; 3],
     /// Each with the time at which it ended.
-    past: VecDeque<(Micros, Vec<(Row, u64)>)>,
+    past: VecDeque<(Micros, EndedTurn)>,
     logged: Micros,
 }
 
@@ -129,7 +135,7 @@ impl Activity {
             (turns.past.clone(), turns.current.0.clone())
         };
         let mut summary = Summary(current);
-        summary.add(past.into_iter().flat_map(|(_, rows)| rows));
+        summary.add(past.iter().flat_map(|(_, rows)| rows.iter().cloned()));
         summary
     }
 
@@ -157,7 +163,7 @@ impl Activity {
         let logs = has_refusals && now.abs_diff(turns.logged) >= MINUTE;
         turns.logged = if logs { now } else { turns.logged };
         turns.past.retain(|(ended, _)| now.abs_diff(*ended) < MINUTE);
-        turns.past.push_back((now, kept));
+        turns.past.push_back((now, kept.into()));
         drop(turns);
 
         let summary = self.summary();

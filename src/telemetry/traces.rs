@@ -69,7 +69,7 @@ pub fn describe_span(decision: &Decision) {
     let texts = [
         ("weir.domain", decision.domain.map(|domain| &*domain.name)),
         ("weir.route", decision.route.map(|route| &*route.name)),
-        ("weir.result", Some(refusal.map_or("allowed", |refusal| refusal.cause.name()))),
+        ("weir.result", Some(decision.result())),
         ("weir.limit", refusal.and_then(|refusal| refusal.limit).map(|limit| &*limit.name)),
     ];
     get_active_span(|span| {
