@@ -1,14 +1,16 @@
-//! Starts each server with the workload's limits, and with its response headers and metrics on.
+//! Starts each server with a setup's limits, and with its response headers and metrics on.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use crate::Options;
-use crate::process::{Process, Ratelimit, Redis, Weir, free_port, write};
-use crate::workload::{LimitKind, ROUTES, Workload};
+use crate::report::Gauges;
+use crate::setup::{Setup, Store};
+use crate::support::client::Client;
+use crate::support::fleet::Cluster;
+use crate::support::process::{Process, Ratelimit, Redis, Weir, free_port, write};
+use crate::{block_on, calls, policies};
 
 pub enum Contender {
     Weir,
@@ -19,10 +21,9 @@ pub enum Contender {
 }
 
 pub struct Running {
-    pub port: u16,
-    pub http_port: u16,
-    server: Process,
-    redis: Option<Redis>,
+    pub server: Weir,
+    pub nodes: Vec<Redis>,
+    is_weir: bool,
 }
 
 impl Contender {
@@ -36,99 +37,60 @@ impl Contender {
         }
     }
 
-    pub fn runs(&self, workload: Workload) -> bool {
-        match workload {
-            Workload::Finish => matches!(self, Self::Weir),
-            Workload::Race => !matches!(self, Self::Floor),
-            _ => true,
+    pub fn runs(&self, setup: &Setup) -> bool {
+        match self {
+            Self::Weir => true,
+            Self::Floor => setup.calls.is_none(),
+            Self::Limitador(_) => setup.store != Store::Cluster,
+            Self::Ratelimit(_) => setup.store == Store::Redis,
         }
     }
 
-    pub fn needs_a_descriptor_per_limit(&self) -> bool {
-        matches!(self, Self::Ratelimit(_))
+    pub fn calls(&self, setup: &Setup) -> Vec<Vec<u8>> {
+        calls::drawn(setup, matches!(self, Self::Ratelimit(_)))
     }
 
-    pub fn start(&self, workload: Workload, options: &Options) -> Running {
-        let redis = (!options.memory && !matches!(self, Self::Floor)).then(Redis::start);
-        let (mut port, mut http_port) = (free_port(), 0);
+    pub fn start(&self, setup: &Setup) -> Running {
+        let nodes = match (self, setup.store) {
+            (Self::Floor, _) | (_, Store::Memory) => Vec::new(),
+            (_, Store::Redis) => vec![Redis::start()],
+            (_, Store::Cluster) => block_on(Cluster::start(&[])).0.into(),
+        };
+        let (grpc, redis) = (free_port(), nodes.first());
+        let bare =
+            |process: Process| Weir { process: process.listening(grpc), grpc, http: 0, admin: 0 };
         let server = match self {
             Self::Weir => {
-                let store = redis.as_ref().map(|redis| format!("--redis={}", redis.url()));
-                let policy = |folder: &Path| {
-                    write(folder, "policy.yaml", &weir_policy(workload, options.kind))
-                };
-                let started = Weir::start_on(port, policy, store.as_deref().as_slice());
-                http_port = started.http;
-                started.process
+                let flags = [
+                    redis.map(|redis| format!("--redis={}", redis.url())),
+                    setup.workers.map(|workers| format!("--workers={workers}")),
+                ];
+                let flags: Vec<&str> = flags.iter().flatten().map(String::as_str).collect();
+                Weir::start(&policies::weir(setup), &flags)
             }
-            Self::Floor => Process::start(|_| {
+            Self::Floor => bare(Process::start(|_| {
                 let mut command = Command::new(env::current_exe().unwrap());
-                command.arg(format!("--floor={port}"));
+                command.arg(format!("--floor={grpc}"));
                 command
-            }),
+            })),
             Self::Limitador(path) => {
-                Process::start(|folder| limitador(path, folder, workload, port, redis.as_ref()))
+                bare(Process::start(|folder| limitador(path, folder, setup, grpc, redis)))
             }
-            Self::Ratelimit(program) => {
-                let started = ratelimit(program.as_deref(), workload, redis.as_ref().unwrap());
-                port = started.grpc;
-                started.process
-            }
+            Self::Ratelimit(program) => ratelimit(program.as_deref(), setup, redis.unwrap()),
         };
-        let server = server.listening(port);
         // Some servers listen before they have read their limits.
         thread::sleep(Duration::from_millis(300));
-        Running { port, http_port, server, redis }
+        Running { server, nodes, is_weir: matches!(self, Self::Weir) }
     }
-}
-
-pub fn weir_policy(workload: Workload, kind: LimitKind) -> String {
-    let allowed = workload.allowed();
-    let size = match kind {
-        LimitKind::Rate => format!("rate: {allowed}/day"),
-        LimitKind::Fixed => format!("window: {allowed}/day, style: fixed"),
-        LimitKind::Weighted => format!("window: {allowed}/day, style: weighted"),
-        // Short, so that the slices fill up as they do in use.
-        LimitKind::Sliding if allowed > 1_000 => format!("window: {allowed}/5s"),
-        LimitKind::Sliding => format!("window: {allowed}/day"),
-        LimitKind::Quota => format!("quota: {allowed}/day"),
-        LimitKind::Concurrent => format!("concurrent: {allowed}"),
-    };
-    let mut policy = String::from("domain: api\nrequest_headers: { tenant: x-tenant }\nroutes:\n");
-    (0..ROUTES)
-        .for_each(|route| writeln!(policy, "- {{ name: r{route}, match: /r{route} }}").unwrap());
-    policy.push_str("limits:\n");
-    for keys in workload.layers() {
-        let settled = workload == Workload::Finish && keys.len() == 1;
-        let unit = if settled { ", counts: tokens, reserve: 100" } else { "" };
-        writeln!(
-            policy,
-            "- {{ name: layer-{}, per: [{}], {size}{unit} }}",
-            keys.len(),
-            keys.join(", ")
-        )
-        .unwrap();
-    }
-    policy
 }
 
 fn limitador(
     path: &Path,
     folder: &Path,
-    workload: Workload,
+    setup: &Setup,
     port: u16,
     redis: Option<&Redis>,
 ) -> Command {
-    let mut limits = String::new();
-    for keys in workload.layers() {
-        let variables: Vec<_> = keys.iter().map(|key| format!("descriptors[0].{key}")).collect();
-        let size = format!("max_value: {}, seconds: 86400", workload.allowed());
-        writeln!(
-            limits,
-            "- {{ namespace: api, {size}, conditions: [], variables: {variables:?} }}"
-        )
-        .unwrap();
-    }
     let mut command = Command::new(path);
     command.args([
         "--rls-ip=127.0.0.1",
@@ -136,7 +98,7 @@ fn limitador(
         "--rate-limit-headers=DRAFT_VERSION_03",
     ]);
     command.args([format!("--rls-port={port}"), format!("--http-port={}", free_port())]);
-    command.arg(write(folder, "limits.yaml", &limits));
+    command.arg(write(folder, "limits.yaml", &policies::limitador(setup)));
     match redis {
         Some(redis) => command.args(["redis", &redis.url()]),
         None => command.args(["memory", "--cache=1000000"]),
@@ -145,41 +107,43 @@ fn limitador(
 }
 
 /// With the pipelining and the local cache that envoyproxy/ratelimit's README advises.
-fn ratelimit(program: Option<&Path>, workload: Workload, redis: &Redis) -> Weir {
-    let limit = format!("rate_limit: {{ unit: day, requests_per_unit: {} }}", workload.allowed());
-    let config = format!(
-        "domain: api\ndescriptors:\n- {{ key: all, {limit} }}\n- {{ key: tenant, {limit}, descriptors: [{{ key: route, {limit} }}] }}\n"
-    );
+fn ratelimit(program: Option<&Path>, setup: &Setup, redis: &Redis) -> Weir {
     let tuning = [
         ("REDIS_PIPELINE_WINDOW", "150us"),
         ("LOCAL_CACHE_SIZE_IN_BYTES", "10000000"),
         ("LIMIT_RESPONSE_HEADERS_ENABLED", "true"),
     ];
-    Ratelimit::start(program, redis.port, &[("api.yaml", &config)], &tuning).weir
+    Ratelimit::start(program, redis.port, &[("api.yaml", &policies::ratelimit(setup))], &tuning)
+        .weir
 }
 
 impl Running {
-    pub fn redis_url(&self) -> Option<String> {
-        self.redis.as_ref().map(Redis::url)
+    pub fn gauges(&self) -> Gauges {
+        let of_nodes = |figure: fn(&Redis) -> f64| self.nodes.iter().map(figure).sum::<f64>().abs();
+        Gauges {
+            server_seconds: cpu_seconds(&self.server.process),
+            redis_seconds: of_nodes(|node| cpu_seconds(&node.process)),
+            redis_bytes: of_nodes(|node| {
+                node.run::<redis::InfoDict>(&["INFO", "memory"]).get("used_memory").unwrap()
+            }),
+            redis_keys: of_nodes(|node| node.run(&["DBSIZE"])),
+            store_calls: self.metric("weir_store_duration_seconds_count"),
+            store_errors: self.metric("weir_store_errors_total"),
+            peak_mib: self.server.process.memory_mib("VmHWM"),
+        }
     }
 
-    /// The time that the server's threads, and Redis's, have spent on a core.
-    pub fn cpu_seconds(&self) -> [f64; 2] {
-        [Some(&self.server), self.redis.as_ref().map(|redis| &redis.process)].map(|process| {
-            let threads = process
-                .into_iter()
-                .flat_map(|process| fs::read_dir(format!("/proc/{}/task", process.id())).unwrap());
-            let stats = threads.filter_map(|thread| {
-                fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()
-            });
-            stats
-                .map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9)
-                .sum::<f64>()
-                .abs()
-        })
+    /// Not a number for a peer.
+    pub fn metric(&self, query: &str) -> f64 {
+        let read = async { Client::of(&self.server).metric(query).await };
+        if self.is_weir { block_on(read).abs() } else { f64::NAN }
     }
+}
 
-    pub fn peak_memory_mib(&self) -> f64 {
-        self.server.memory_mib("VmHWM")
-    }
+/// The time that its threads have spent on a core.
+fn cpu_seconds(process: &Process) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+    let stats =
+        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
 }

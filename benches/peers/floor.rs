@@ -1,6 +1,13 @@
-//! A stock tonic server that lets every call pass: what gRPC alone costs.
+//! A stock tonic server that lets every call pass: what gRPC alone costs. Like weir, it has a
+//! runtime for each core, and they take connections in turn.
 
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::thread;
+
+use futures_util::StreamExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use tonic::{Request, Response, Status};
 use weir::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
@@ -24,8 +31,26 @@ impl RateLimitService for NoOp {
     }
 }
 
+pub fn serve(port: u16) {
+    let workers = (0..thread::available_parallelism().unwrap().get()).map(|_| {
+        let (inbox, sockets) = mpsc::unbounded_channel();
+        thread::spawn(move || work(sockets));
+        inbox
+    });
+    let (workers, listener) =
+        (workers.collect::<Vec<_>>(), TcpListener::bind(("127.0.0.1", port)).unwrap());
+    for (socket, inbox) in listener.incoming().zip(workers.iter().cycle()) {
+        inbox.send(socket.unwrap()).unwrap();
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
-pub async fn serve(port: u16) {
+async fn work(sockets: mpsc::UnboundedReceiver<TcpStream>) {
+    let sockets = UnboundedReceiverStream::new(sockets).map(|socket| {
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        tokio::net::TcpStream::from_std(socket)
+    });
     let server = tonic::transport::Server::builder().add_service(RateLimitServiceServer::new(NoOp));
-    server.serve(([127, 0, 0, 1], port).into()).await.unwrap();
+    server.serve_with_incoming(sockets).await.unwrap();
 }

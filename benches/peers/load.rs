@@ -7,8 +7,8 @@ use prost::Message;
 use prost_types::value::Kind;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::calls;
 use crate::wire::Connection;
-use crate::workload;
 
 const STALL: Duration = Duration::from_secs(10);
 
@@ -21,6 +21,8 @@ pub struct Shape {
     pub calls: u64,
     /// The time between calls, whether or not earlier ones have been answered.
     pub gap: Option<Duration>,
+    /// Whether a call that gets a ticket is finished.
+    pub finishes: bool,
 }
 
 #[derive(Default)]
@@ -32,20 +34,19 @@ pub struct Tally {
     pub elapsed: Duration,
 }
 
-/// The fields of Envoy's response that matter here. The others are skipped undecoded.
+/// Fields of Envoy's response. The others are skipped undecoded, which leaves the cores to the server.
 #[derive(Message)]
 struct Reply {
     #[prost(int32, tag = "1")]
     code: i32,
-    #[prost(message, optional, tag = "6")]
-    metadata: Option<prost_types::Struct>,
+    #[prost(bytes = "bytes", tag = "6")]
+    metadata: Bytes,
 }
 
-pub fn run(port: u16, calls: &[Vec<u8>], shape: Shape) -> Tally {
+pub fn run<'c>(port: u16, calls: &mut impl Iterator<Item = &'c Vec<u8>>, shape: Shape) -> Tally {
     let mut connections: Vec<Connection<Instant>> =
         (0..shape.connections).map(|_| Connection::open(port)).collect();
-    let (mut tally, mut sent, mut calls, started) =
-        (Tally::default(), 0, calls.iter().cycle(), Instant::now());
+    let (mut tally, mut sent, started) = (Tally::default(), 0, Instant::now());
     loop {
         let now = Instant::now();
         let is_sending = now - started < shape.time && sent < shape.calls;
@@ -89,7 +90,9 @@ pub fn run(port: u16, calls: &[Vec<u8>], shape: Shape) -> Tally {
         {
             let mut finishes = Vec::new();
             connection.receive(|began, message| {
-                finishes.extend(tally.take(began, message).map(|finish| (finish, began)))
+                finishes.extend(
+                    tally.take(began, message, shape.finishes).map(|finish| (finish, began)),
+                )
             });
             finishes.into_iter().for_each(|(finish, began)| connection.send(&finish, began));
         }
@@ -98,11 +101,15 @@ pub fn run(port: u16, calls: &[Vec<u8>], shape: Shape) -> Tally {
 
 impl Tally {
     /// Returns the finish to send, if the call got a ticket.
-    fn take(&mut self, began: Instant, message: Bytes) -> Option<Vec<u8>> {
+    fn take(&mut self, began: Instant, message: Bytes, finishes: bool) -> Option<Vec<u8>> {
         let reply = Reply::decode(message).unwrap_or_default();
-        let ticket = reply.metadata.and_then(|mut metadata| metadata.fields.remove("ticket")?.kind);
-        if let Some(Kind::StringValue(ticket)) = ticket {
-            return Some(workload::call(&[vec![
+        if finishes
+            && reply.code == 1
+            && let Some(ticket) =
+                prost_types::Struct::decode(reply.metadata).unwrap().fields.remove("ticket")
+            && let Some(Kind::StringValue(ticket)) = ticket.kind
+        {
+            return Some(calls::encoded(&[vec![
                 ("weir.ticket", &ticket),
                 ("tokens", "42"),
                 ("status", "200"),

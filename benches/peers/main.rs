@@ -4,24 +4,31 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod calls;
 mod contender;
+mod envoy;
 mod floor;
+mod http;
 mod interfaces;
 mod load;
-#[allow(dead_code)]
-#[path = "../../tests/suite/support/process.rs"]
-mod process;
+mod policies;
+mod reload;
 mod report;
+mod setup;
+#[allow(dead_code, unused_macros)]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
 mod wire;
 mod workload;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Parser;
 
 use contender::Contender;
-use workload::{LimitKind, Workload};
+use report::Round;
+use setup::Setup;
+use workload::Workload;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 pub struct Options {
     /// The workloads to run
-    #[arg(default_values = ["single", "layered", "serial", "paced", "race", "flood", "finish", "interfaces"])]
+    #[arg(default_values = ["single", "layered", "memory", "serial", "paced", "race", "flood"])]
     workloads: Vec<Workload>,
     /// The path of a limitador-server binary
     #[arg(long)]
@@ -37,19 +44,12 @@ pub struct Options {
     /// The path of an envoyproxy/ratelimit binary
     #[arg(long)]
     ratelimit: Option<PathBuf>,
-    /// Count in memory instead of in Redis
-    #[arg(long)]
-    memory: bool,
-    /// The kind of weir's limits
-    #[arg(long, default_value = "rate")]
-    kind: LimitKind,
-    #[arg(long, default_value_t = 10_000)]
-    tenants: u32,
-    #[arg(long, default_value_t = 4)]
-    connections: usize,
+    /// Changes every row, as in `--with='--store cluster'`. `--with=--help` lists the flags
+    #[arg(long, default_value = "", allow_hyphen_values = true)]
+    with: String,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 3)]
     seconds: u64,
     /// Serve the no-op floor on this port; the benchmark starts itself so
     #[arg(long, hide = true)]
@@ -59,46 +59,61 @@ pub struct Options {
     bench: bool,
 }
 
+impl Options {
+    fn setup(&self, flags: &str) -> Setup {
+        Setup::of(&[flags, &self.with])
+    }
+
+    fn contenders(&self) -> Vec<Contender> {
+        let mut contenders = vec![Contender::Weir, Contender::Floor];
+        contenders.extend(self.limitador.clone().map(Contender::Limitador));
+        if self.ratelimit.is_some() {
+            contenders.extend([self.ratelimit.clone(), None].map(Contender::Ratelimit));
+        }
+        contenders
+    }
+}
+
 fn main() {
-    let options = Options::parse();
+    let options = &Options::parse();
     if let Some(port) = options.floor {
         return floor::serve(port);
     }
-    let mut contenders = vec![Contender::Weir, Contender::Floor];
-    contenders.extend(options.limitador.clone().map(Contender::Limitador));
-    if options.ratelimit.is_some() && !options.memory {
-        contenders.extend([options.ratelimit.clone(), None].map(Contender::Ratelimit));
-    }
-
     for &workload in &options.workloads {
-        if workload == Workload::Interfaces {
-            interfaces::run(&options);
-            continue;
-        }
-        let entered: Vec<_> =
-            contenders.iter().filter(|contender| contender.runs(workload)).collect();
-        let mut results: Vec<_> =
-            entered.iter().map(|contender| (contender.name(), Vec::new())).collect();
-        for _ in 0..options.rounds {
-            for (contender, (_, rounds)) in entered.iter().zip(&mut results) {
-                rounds.push(measure(contender, workload, &options));
+        let title = format!("{workload:?} {}", options.with);
+        match (workload, workload.shared_flags()) {
+            (Workload::Interfaces, _) => interfaces::run(options),
+            (Workload::Envoy, _) => envoy::run(options),
+            (Workload::Reload, _) => reload::run(options),
+            (_, Some(flags)) => {
+                let (setup, mut entered) = (options.setup(flags), options.contenders());
+                entered.retain(|contender| contender.runs(&setup));
+                let names: Vec<_> = entered.iter().map(Contender::name).collect();
+                report::table(&title, &names, options, |row| {
+                    measure(&entered[row], &setup, options)
+                });
+            }
+            (_, None) => {
+                let rows = workload.variations();
+                report::table(&title, rows, options, |row| {
+                    measure(&Contender::Weir, &options.setup(rows[row]), options)
+                });
             }
         }
-        report::print(workload, &results);
     }
 }
 
 /// Each round gets a fresh server and a fresh Redis.
-fn measure(contender: &Contender, workload: Workload, options: &Options) -> report::Round {
-    let running = contender.start(workload, options);
-    let calls = workload.calls(contender, options);
-    let mut shape = workload.shape(options);
-    if workload != Workload::Race {
-        load::run(running.port, &calls, load::Shape { time: Duration::from_secs(1), ..shape });
-    } else {
-        shape.time = Duration::from_secs(60);
-    }
-    let before = running.cpu_seconds();
-    let tally = load::run(running.port, &calls, shape);
-    report::Round::new(tally, before, running.cpu_seconds(), running.peak_memory_mib())
+fn measure(contender: &Contender, setup: &Setup, options: &Options) -> Round {
+    let (calls, running) = (contender.calls(setup), contender.start(setup));
+    // The run goes on where the warm-up left off, or it would only meet keys that exist.
+    let calls = std::cell::RefCell::new(calls.iter().cycle());
+    Round::of(&running, setup, options, |shape| {
+        load::run(running.server.grpc, &mut *calls.borrow_mut(), shape)
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn block_on<T>(work: impl Future<Output = T>) -> T {
+    work.await
 }

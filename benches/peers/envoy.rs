@@ -1,0 +1,83 @@
+//! Requests through a real Envoy that answers them itself, with and without a decision first.
+
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::contender::Contender;
+use crate::report::{self, Round};
+use crate::support::process::{Process, free_port, program, write};
+use crate::{Options, calls, http};
+
+pub fn run(options: &Options) {
+    let (setup, mut entered) = (&options.setup("--connections 1"), options.contenders());
+    entered.retain(|contender| contender.runs(setup));
+    let names: Vec<_> = entered.iter().map(Contender::name).chain(["Envoy alone"]).collect();
+    let requests = calls::callers(setup).map(|(tenant, route)| {
+        format!("GET / HTTP/1.1\r\nhost: app\r\ntenant: {tenant}\r\nroute: r{route}\r\n\r\n")
+    });
+    let requests: Vec<_> = requests.collect();
+    report::table(&format!("Envoy {}", options.with), &names, options, |row| {
+        let (asked, port) = (entered.get(row), free_port());
+        let running = asked.unwrap_or(&Contender::Floor).start(setup);
+        let config = config(port, asked, running.server.grpc).to_string();
+        let envoy = Process::start(|folder| {
+            let mut command = program("envoy");
+            command.args(["--disable-hot-restart", "--concurrency", "1", "-c"]);
+            command.arg(write(folder, "envoy.json", &config));
+            command
+        });
+        let _envoy = envoy.listening(port);
+        thread::sleep(Duration::from_millis(300));
+        Round::of(&running, setup, options, |shape| http::run(port, &requests, shape))
+    });
+}
+
+fn config(port: u16, asked: Option<&Contender>, service_port: u16) -> Value {
+    let address =
+        |port| json!({ "socket_address": { "address": "127.0.0.1", "port_value": port } });
+    let kind = |name: &str| format!("type.googleapis.com/envoy.extensions.filters.{name}");
+    let [tenant, route] = ["tenant", "route"]
+        .map(|name| json!({ "request_headers": { "header_name": name, "descriptor_key": name } }));
+    let mut descriptors = vec![json!({ "actions": [tenant, route] })];
+    if let Some(Contender::Ratelimit(_)) = asked {
+        let all =
+            json!({ "generic_key": { "descriptor_key": "all", "descriptor_value": "calls" } });
+        descriptors.extend([tenant, all].map(|action| json!({ "actions": [action] })));
+    }
+    let limit = json!({ "name": "limit", "typed_config": {
+        "@type": kind("http.ratelimit.v3.RateLimit"),
+        "domain": "api",
+        "timeout": "1s",
+        "failure_mode_deny": true,
+        "rate_limit_service": { "grpc_service": { "envoy_grpc": { "cluster_name": "limits" } } },
+    }});
+    let router =
+        json!({ "name": "router", "typed_config": { "@type": kind("http.router.v3.Router") } });
+    let manager = json!({
+        "@type": kind("network.http_connection_manager.v3.HttpConnectionManager"),
+        "stat_prefix": "app",
+        "http_filters": asked.map(|_| limit).into_iter().chain([router]).collect::<Value>(),
+        "route_config": { "virtual_hosts": [{
+            "name": "app",
+            "domains": ["*"],
+            "rate_limits": descriptors,
+            "routes": [{ "match": { "prefix": "/" }, "direct_response": { "status": 200 } }],
+        }]},
+    });
+    json!({ "static_resources": {
+        "listeners": [{
+            "address": address(port),
+            "filter_chains": [{ "filters": [{ "name": "http", "typed_config": manager }] }],
+        }],
+        "clusters": [{
+            "name": "limits",
+            "http2_protocol_options": {},
+            "load_assignment": {
+                "cluster_name": "limits",
+                "endpoints": [{ "lb_endpoints": [{ "endpoint": { "address": address(service_port) } }] }],
+            },
+        }],
+    }})
+}
