@@ -2,100 +2,84 @@
 
 use std::sync::Arc;
 
-use tonic::{Response, Status};
+use tonic::Status;
 
-use super::{Live, body, headers, patience, report_life};
+use super::{body, headers, patience, report_life};
 use crate::engine::{Decision, Intent, Request};
-use crate::limiter::Failure;
-use crate::proto::weir::v1::limiter_server::Limiter as LimiterService;
+use crate::limiter::{Deadline, Failure, Limiter};
 use crate::proto::weir::v1::{
     AmountRequest, AmountResponse, Attribute, CheckRequest, CheckResponse, FinishRequest,
     FinishResponse, Header, LimitStatus, RenewRequest, RenewResponse, UtilisationRequest,
     UtilisationResponse,
 };
 
-type Answer<T> = Result<Response<T>, Status>;
+type Answer<T> = Result<T, Status>;
 
-pub struct AppEdge(pub Live);
-
-#[tonic::async_trait]
-impl LimiterService for AppEdge {
-    async fn check(self: Arc<Self>, call: tonic::Request<CheckRequest>) -> Answer<CheckResponse> {
-        let (deadline, call, limiter) =
-            (super::deadline(&call), call.into_inner(), self.0.load_full());
-        let mut request = request(&call.domain, &call.attributes);
-        (request.hits, request.patience) = (call.hits.unwrap_or(1), patience(call.max_delay_ms));
-        Ok(Response::new(response(limiter.check(&request, deadline).await)))
-    }
-
-    async fn finish(
-        self: Arc<Self>,
-        call: tonic::Request<FinishRequest>,
-    ) -> Answer<FinishResponse> {
-        let (deadline, call, limiter) =
-            (super::deadline(&call), call.into_inner(), self.0.load_full());
-        let finished = limiter
-            .finish(call.ticket.as_bytes(), &request(b"", &call.attributes), deadline)
-            .await?;
-        Ok(Response::new(FinishResponse {
-            repeated: finished.repeated,
-            limits: limits(&finished.decision),
-        }))
-    }
-
-    async fn renew(self: Arc<Self>, call: tonic::Request<RenewRequest>) -> Answer<RenewResponse> {
-        self.0.load_full().renew(call.get_ref().ticket.as_bytes(), super::deadline(&call)).await?;
-        Ok(Response::new(RenewResponse {}))
-    }
-
-    async fn charge(
-        self: Arc<Self>,
-        call: tonic::Request<AmountRequest>,
-    ) -> Answer<AmountResponse> {
-        self.amend(call, Intent::Charge).await
-    }
-
-    async fn refund(
-        self: Arc<Self>,
-        call: tonic::Request<AmountRequest>,
-    ) -> Answer<AmountResponse> {
-        self.amend(call, Intent::Refund).await
-    }
-
-    async fn report_utilisation(
-        self: Arc<Self>,
-        call: tonic::Request<UtilisationRequest>,
-    ) -> Answer<UtilisationResponse> {
-        let (deadline, call, limiter) =
-            (super::deadline(&call), call.into_inner(), self.0.load_full());
-        let request = request(call.domain.as_bytes(), &call.attributes);
-        limiter
-            .report_utilisation(
-                &request,
-                &call.limit,
-                call.utilisation,
-                report_life(call.ttl_ms),
-                deadline,
-            )
-            .await?;
-        Ok(Response::new(UtilisationResponse {}))
-    }
+pub async fn check(
+    limiter: &Arc<Limiter>,
+    call: &CheckRequest,
+    deadline: Deadline,
+) -> Answer<CheckResponse> {
+    let mut request = request(&call.domain, &call.attributes);
+    (request.hits, request.patience) = (call.hits.unwrap_or(1), patience(call.max_delay_ms));
+    Ok(response(limiter.check(&request, deadline).await))
 }
 
-impl AppEdge {
-    async fn amend(
-        &self,
-        call: tonic::Request<AmountRequest>,
-        intent: Intent,
-    ) -> Answer<AmountResponse> {
-        let (deadline, call, limiter) =
-            (super::deadline(&call), call.into_inner(), self.0.load_full());
-        let mut request = request(call.domain.as_bytes(), &call.attributes);
-        request.intent = intent;
-        Ok(Response::new(AmountResponse {
-            limits: limits(&limiter.amend(&request, deadline).await?),
-        }))
-    }
+pub async fn finish(
+    limiter: &Arc<Limiter>,
+    call: &FinishRequest,
+    deadline: Deadline,
+) -> Answer<FinishResponse> {
+    let report = request(b"", &call.attributes);
+    let finished = limiter.finish(call.ticket.as_bytes(), &report, deadline).await?;
+    Ok(FinishResponse { repeated: finished.repeated, limits: limits(&finished.decision) })
+}
+
+pub async fn renew(
+    limiter: &Arc<Limiter>,
+    call: &RenewRequest,
+    deadline: Deadline,
+) -> Answer<RenewResponse> {
+    limiter.renew(call.ticket.as_bytes(), deadline).await?;
+    Ok(RenewResponse {})
+}
+
+pub async fn charge(
+    limiter: &Arc<Limiter>,
+    call: &AmountRequest,
+    deadline: Deadline,
+) -> Answer<AmountResponse> {
+    amend(limiter, call, Intent::Charge, deadline).await
+}
+
+pub async fn refund(
+    limiter: &Arc<Limiter>,
+    call: &AmountRequest,
+    deadline: Deadline,
+) -> Answer<AmountResponse> {
+    amend(limiter, call, Intent::Refund, deadline).await
+}
+
+async fn amend(
+    limiter: &Limiter,
+    call: &AmountRequest,
+    intent: Intent,
+    deadline: Deadline,
+) -> Answer<AmountResponse> {
+    let mut request = request(call.domain.as_bytes(), &call.attributes);
+    request.intent = intent;
+    Ok(AmountResponse { limits: limits(&limiter.amend(&request, deadline).await?) })
+}
+
+pub async fn report_utilisation(
+    limiter: &Arc<Limiter>,
+    call: &UtilisationRequest,
+    deadline: Deadline,
+) -> Answer<UtilisationResponse> {
+    let (request, life) =
+        (request(call.domain.as_bytes(), &call.attributes), report_life(call.ttl_ms));
+    limiter.report_utilisation(&request, &call.limit, call.utilisation, life, deadline).await?;
+    Ok(UtilisationResponse {})
 }
 
 impl From<Failure> for Status {

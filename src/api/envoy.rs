@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost_types::{Struct, Value};
-use tonic::{Response, Status};
+use tonic::Status;
 
-use super::{Live, body, headers, tree};
+use super::{body, headers, tree};
 use crate::engine::{Decision, MAX_DESCRIPTORS, Request, Standing};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::policy::{TimeUnit, TreePace};
@@ -15,25 +15,19 @@ use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{
     Code, DescriptorStatus, RateLimit,
 };
-use crate::proto::envoy::service::ratelimit::v3::rate_limit_service_server::RateLimitService;
+
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use crate::time::{Micros, whole_seconds};
 
 /// A call with an entry of this name is a finish, whatever else it holds.
 const TICKET_ENTRY: &[u8] = b"weir.ticket";
 
-pub struct EnvoyEdge(pub Live);
-
-#[tonic::async_trait]
-impl RateLimitService for EnvoyEdge {
-    async fn should_rate_limit(
-        self: Arc<Self>,
-        call: tonic::Request<RateLimitRequest>,
-    ) -> Result<Response<RateLimitResponse>, Status> {
-        let (deadline, call) = (super::deadline(&call), call.into_inner());
-        let answer = answer(&self.0.load_full(), &call, deadline).await;
-        answer.map(Response::new).map_err(|failure| Status::unknown(failure.to_string()))
-    }
+pub(super) async fn should_rate_limit(
+    limiter: &Arc<Limiter>,
+    call: &RateLimitRequest,
+    deadline: Deadline,
+) -> Result<RateLimitResponse, Status> {
+    answer(limiter, call, deadline).await.map_err(|failure| Status::unknown(failure.to_string()))
 }
 
 pub(super) async fn answer(

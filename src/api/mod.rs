@@ -43,23 +43,12 @@ fn report_life(ttl_ms: Option<u64>) -> Micros {
     ttl_ms.map_or(10 * SECOND, |ttl| ttl.saturating_mul(MILLISECOND).min(HOUR))
 }
 
-/// The part of a caller's timeout that weir may use, leaving time for the answer to travel.
-fn usable(timeout: Duration) -> Duration {
-    timeout - (timeout / 4).min(Duration::from_millis(50))
+/// When to answer a caller with this timeout, leaving time for the answer to travel.
+pub fn deadline(timeout: Duration) -> Deadline {
+    Instant::now().checked_add(timeout - (timeout / 4).min(Duration::from_millis(50)))
 }
 
-/// When to answer a caller who sent `grpc-timeout`.
-fn deadline<T>(call: &tonic::Request<T>) -> Deadline {
-    let (unit, digits) = call.metadata().get("grpc-timeout")?.as_bytes().split_last()?;
-    let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
-    let unit = match unit {
-        b'n' => Duration::from_nanos(1),
-        b'u' => Duration::from_micros(1),
-        b'm' => Duration::from_millis(1),
-        b'S' => Duration::from_secs(1),
-        b'M' => Duration::from_secs(60),
-        b'H' => Duration::from_secs(3600),
-        _ => return None,
-    };
-    Instant::now().checked_add(usable(unit * count))
+#[cfg(feature = "server")]
+fn too_large() -> crate::engine::Invalid {
+    crate::engine::Invalid(format!("a call has at most {MAX_CALL_BYTES} bytes"))
 }

@@ -3,10 +3,8 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use arc_swap::ArcSwap;
-
 use super::{Client, Transport};
-use crate::api::apps::AppEdge;
+
 use crate::limiter::{Limiter, Replica, TENDING_PERIOD};
 use crate::policy::Policy;
 use crate::secret::Secret;
@@ -28,16 +26,15 @@ impl Client {
                 Arc::new(MemoryStore::new(Secret::random()?, Clock::system(), DEFAULT_MAX_KEYS))
             }
         };
-        let limiter = Limiter::new(Arc::new(policy), store, Arc::new(Replica::new(0)?));
+        let limiter = Arc::new(Limiter::new(Arc::new(policy), store, Arc::new(Replica::new(0)?)));
         limiter.tend().await;
-        let edge = Arc::new(AppEdge(Arc::new(ArcSwap::from_pointee(limiter))));
-        tokio::spawn(keep_tending(Arc::downgrade(&edge)));
-        Ok(Self::new(Transport::Embedded(edge), domain))
+        tokio::spawn(keep_tending(Arc::downgrade(&limiter)));
+        Ok(Self::new(Transport::Embedded(limiter), domain))
     }
 }
 
-async fn keep_tending(edge: Weak<AppEdge>) {
-    while let Some(limiter) = edge.upgrade().map(|edge| edge.0.load_full()) {
+async fn keep_tending(limiter: Weak<Limiter>) {
+    while let Some(limiter) = limiter.upgrade() {
         limiter.tend().await.iter().for_each(|event| tracing::info!(?event, "event"));
         limiter.replica().metrics.tidy();
         tokio::time::sleep(TENDING_PERIOD).await;

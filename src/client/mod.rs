@@ -47,7 +47,7 @@ pub struct Client {
 enum Transport {
     Remote(LimiterClient<Channel>),
     #[cfg(feature = "embedded")]
-    Embedded(std::sync::Arc<crate::api::apps::AppEdge>),
+    Embedded(std::sync::Arc<crate::limiter::Limiter>),
 }
 
 /// What a check comes to when weir does not answer in time.
@@ -94,21 +94,22 @@ impl Call {
 macro_rules! ask {
     ($client:expr, $method:ident, $message:expr) => {
         async {
-            let request = $client.request($message);
-            let answer = match $client.transport.clone() {
-                $crate::client::Transport::Remote(mut remote) => {
-                    tokio::time::timeout($client.timeout, remote.$method(request))
-                        .await
-                        .unwrap_or_else(|_| {
+            match &$client.transport {
+                $crate::client::Transport::Remote(remote) => {
+                    let (mut remote, request) = (remote.clone(), $client.request($message));
+                    match tokio::time::timeout($client.timeout, remote.$method(request)).await {
+                        Ok(answer) => answer.map(tonic::Response::into_inner),
+                        Err(_) => {
                             Err(tonic::Status::deadline_exceeded("weir did not answer in time"))
-                        })
+                        }
+                    }
                 }
                 #[cfg(feature = "embedded")]
-                $crate::client::Transport::Embedded(edge) => {
-                    $crate::proto::weir::v1::limiter_server::Limiter::$method(edge, request).await
+                $crate::client::Transport::Embedded(limiter) => {
+                    let deadline = $crate::api::deadline($client.timeout);
+                    $crate::api::apps::$method(limiter, &$message, deadline).await
                 }
-            };
-            answer.map(tonic::Response::into_inner)
+            }
         }
     };
 }

@@ -49,9 +49,8 @@ impl Permit {
     }
 
     pub(super) fn report_all(&mut self, facts: Call) {
-        facts.0.into_iter().for_each(|fact| {
-            self.report(&String::from_utf8_lossy(&fact.key), String::from_utf8_lossy(&fact.value))
-        });
+        self.facts.0.retain(|known| facts.0.iter().all(|fact| fact.key != known.key));
+        self.facts.0.extend(facts.0);
     }
 
     /// Holds the call's slots for as long again.

@@ -7,28 +7,25 @@ use std::time::{Duration, Instant};
 use futures_util::TryFutureExt;
 use http::header::CONNECTION;
 use http::{HeaderValue, Version};
-use hyper::server::conn::http2;
+
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::server::graceful::GracefulConnection;
+
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tower::ServiceExt;
 
+use super::http2;
 use super::tls::Tls;
 use super::unvectored::Unvectored;
 use crate::api::grpc::GrpcPort;
 use crate::telemetry::traced;
 
-/// Envoy sends all of a worker's calls down one connection, the held ones too.
-const MAX_STREAMS: u32 = 20_000;
-/// For a TLS handshake, and for the head of the next HTTP request.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// For the head of the next HTTP request, and for the last calls of a connection that is too old.
 const HEAD_TIME: Duration = Duration::from_secs(600);
-/// Pings find clients that have vanished.
-const PING_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Port {
@@ -95,61 +92,50 @@ impl Connections {
         service: Service,
     ) {
         // Connections that were opened together should not all come back together.
-        let age =
-            self.max_age.mul_f64(0.9 + f64::from(getrandom::u32().unwrap_or(0) % 100) / 1000.0);
-        let socket = TokioIo::new(Unvectored(socket));
+        let (age, socket) =
+            (self.max_age.mul_f64(0.9 + fastrand::f64() / 10.0), Unvectored(socket));
         match service {
             Service::Grpc(port) => {
-                let mut protocol = http2::Builder::new(TokioExecutor::new());
-                protocol.auto_date_header(false).max_concurrent_streams(MAX_STREAMS);
-                protocol.timer(TokioTimer::new()).keep_alive_interval(PING_PERIOD);
-                self.until_closed(
-                    protocol.serve_connection(
-                        socket,
-                        service_fn(move |call| {
-                            let port = port.clone();
-                            traced(call, move |call| port.call(call))
-                        }),
-                    ),
-                    age,
-                )
-                .await;
+                let serving = http2::serve(socket, &port, self.until_old_or_closing(age));
+                let _ = tokio::time::timeout(age.saturating_add(HEAD_TIME), serving).await;
             }
-            Service::Http(router) => {
-                let (phase, opened) = (self.phase.clone(), Instant::now());
-                let service = service_fn(move |call: http::Request<_>| {
-                    // Closing an idle HTTP/1 connection would race with the client's next request.
-                    let is_last = call.version() < Version::HTTP_2
-                        && (opened.elapsed() > age || *phase.borrow() > Phase::Serving);
-                    let router = router.clone();
-                    traced(call, |call| router.oneshot(call)).map_ok(move |mut response| {
-                        if is_last {
-                            response
-                                .headers_mut()
-                                .insert(CONNECTION, HeaderValue::from_static("close"));
-                        }
-                        response
-                    })
-                });
-                let mut protocol = auto::Builder::new(TokioExecutor::new());
-                protocol.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
-                self.until_closed(
-                    protocol.serve_connection(socket, service).into_owned(),
-                    age + HEAD_TIME,
-                )
-                .await;
-            }
+            Service::Http(router) => self.speak_http(socket, router, age).await,
         }
     }
 
-    async fn until_closed(mut self, connection: impl GracefulConnection, age: Duration) {
-        let mut connection = pin!(connection);
+    async fn speak_http(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        router: axum::Router,
+        age: Duration,
+    ) {
+        let (phase, opened) = (self.phase.clone(), Instant::now());
+        let service = service_fn(move |call: http::Request<_>| {
+            // Closing an idle HTTP/1 connection would race with the client's next request.
+            let is_last = call.version() < Version::HTTP_2
+                && (opened.elapsed() > age || *phase.borrow() > Phase::Serving);
+            let router = router.clone();
+            traced(call, |call| router.oneshot(call)).map_ok(move |mut response| {
+                if is_last {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
+        });
+        let mut protocol = auto::Builder::new(TokioExecutor::new());
+        protocol.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
+        let mut connection = pin!(protocol.serve_connection(TokioIo::new(socket), service));
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            _ = tokio::time::timeout(age, self.phase.wait_for(|phase| *phase == Phase::Closing)) => {}
+            () = self.until_old_or_closing(age + HEAD_TIME) => {}
         }
         connection.as_mut().graceful_shutdown();
         let _ = tokio::time::timeout(HEAD_TIME, connection).await;
+    }
+
+    async fn until_old_or_closing(mut self, age: Duration) {
+        let _ =
+            tokio::time::timeout(age, self.phase.wait_for(|phase| *phase == Phase::Closing)).await;
     }
 }

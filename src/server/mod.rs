@@ -1,6 +1,7 @@
 //! A running replica: its ports, its worker threads and its upkeep.
 
 mod connection;
+mod http2;
 mod listen;
 mod reload;
 mod stamp;

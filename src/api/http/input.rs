@@ -11,17 +11,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::problem::Problem;
-use crate::api::MAX_CALL_BYTES;
+use crate::api::{MAX_CALL_BYTES, too_large};
 use crate::engine::Request;
 
 pub async fn bytes(body: Body) -> Result<Bytes, Problem> {
     let read = axum::body::to_bytes(body, MAX_CALL_BYTES).await;
-    read.map_err(|_| {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a call has at most {MAX_CALL_BYTES} bytes"),
-        )
-    })
+    read.map_err(|_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, too_large()))
 }
 
 /// The content type is not looked at, so that a plain `curl -d` works.
