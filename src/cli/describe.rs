@@ -52,9 +52,9 @@ fn cells(domain: &Domain, limit: &Limit) -> Vec<String> {
     let routes = if routes.is_empty() { "all".into() } else { routes.join(", ") }
         + if is_conditional { " (some calls)" } else { "" };
     let by_plan = domain.plans().map(|plan| {
-        let change = plan.limits.iter().find(|(name, _)| *name == limit.name);
-        change
-            .and_then(|(_, change)| limit.allowance.adjusted(change).ok())
+        plan.limits
+            .of(limit)
+            .and_then(|change| limit.allowance.adjusted(change).ok())
             .unwrap_or(limit.allowance)
     });
     let allowances =

@@ -164,9 +164,6 @@ async fn take_step(
                 .map_err(|cause| cause.to_string())?;
         }
         clock.advance(step.every.map_or(0, |span| span.0));
-        if number.is_multiple_of(10_000) {
-            limiter.replica().metrics.tidy();
-        }
     }
     Ok(())
 }

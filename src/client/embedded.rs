@@ -36,7 +36,7 @@ impl Client {
 async fn keep_tending(limiter: Weak<Limiter>) {
     while let Some(limiter) = limiter.upgrade() {
         limiter.tend().await.iter().for_each(|event| tracing::info!(?event, "event"));
-        limiter.replica().metrics.tidy();
+
         tokio::time::sleep(TENDING_PERIOD).await;
     }
 }

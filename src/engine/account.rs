@@ -175,17 +175,12 @@ pub fn terms(
 ) -> Result<Terms, Invalid> {
     let caller = Caller::identify(context, domain, request)?;
     let limits = domain.limits().map(|limit| {
-        let layers: Vec<_> = caller
-            .layers(limit)
-            .map(|(source, allowance)| Layer { source, allows: allowance.to_string() })
-            .collect();
+        let mut layers = Vec::new();
+        let allowance = caller.layers(limit, |source, allowance| {
+            layers.push(Layer { source, allows: allowance.to_string() })
+        });
         let source = layers.last().map_or(Source::Limit, |layer| layer.source);
-        LimitTerms {
-            name: limit.name.clone(),
-            allows: caller.allowance(limit).to_string(),
-            source,
-            layers,
-        }
+        LimitTerms { name: limit.name.clone(), allows: allowance.to_string(), source, layers }
     });
     Ok(Terms {
         plan: caller.plan.map(|plan| plan.name.clone()),

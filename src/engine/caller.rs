@@ -1,6 +1,7 @@
 //! Works out who is calling, which route, and on which terms.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use super::Context;
 use super::attributes::Attributes;
@@ -22,6 +23,7 @@ pub struct Caller<'p, 'a> {
     pub priority: Priority,
     pub calendar: Calendar<'a>,
     pub key: KeyStatus,
+    pub tenant_shard: OnceCell<usize>,
     tenant: Option<&'p Tenant>,
     overrides: &'a [(String, Expiring<Override>)],
     now: Micros,
@@ -109,6 +111,7 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
             priority,
             calendar,
             key,
+            tenant_shard: OnceCell::new(),
             tenant,
             overrides,
             now,
@@ -117,29 +120,27 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
 
     /// What a limit allows after each layer that changes it, weakest first. An override that no
     /// longer suits the limit's kind is passed over.
-    pub fn layers(&self, limit: &Limit) -> impl Iterator<Item = (Source, Allowance)> {
-        let find = |changes: &'p [(String, Adjustment)]| {
-            changes.iter().find(|(name, _)| *name == limit.name).map(|(_, change)| change)
-        };
+    pub fn layers(&self, limit: &Limit, mut visit: impl FnMut(Source, &Allowance)) -> Allowance {
         let given = self
             .overrides
             .iter()
             .find(|(name, given)| *name == limit.name && given.holds(self.now));
-        let changes = [
-            (Source::Plan, self.plan.and_then(|plan| find(&plan.limits))),
-            (Source::Tenant, self.tenant.and_then(|tenant| find(&tenant.limits))),
-            (Source::Override, given.map(|(_, given)| &given.value.adjustment)),
-        ];
         let mut allowance = limit.allowance;
-        let changed = changes.into_iter().filter_map(move |(source, change)| {
-            allowance = allowance.adjusted(change?).ok()?;
-            Some((source, allowance))
-        });
-        [(Source::Limit, limit.allowance)].into_iter().chain(changed)
+        visit(Source::Limit, &allowance);
+        let mut apply = |source, change: Option<&Adjustment>| {
+            if let Some(Ok(changed)) = change.map(|change| allowance.adjusted(change)) {
+                allowance = changed;
+                visit(source, &allowance);
+            }
+        };
+        apply(Source::Plan, self.plan.and_then(|plan| plan.limits.of(limit)));
+        apply(Source::Tenant, self.tenant.and_then(|tenant| tenant.limits.of(limit)));
+        apply(Source::Override, given.map(|(_, given)| &given.value.adjustment));
+        allowance
     }
 
     pub fn allowance(&self, limit: &Limit) -> Allowance {
-        self.layers(limit).last().map_or(limit.allowance, |(_, allowance)| allowance)
+        self.layers(limit, |_, _| {})
     }
 
     pub fn is_exempt(&self) -> bool {

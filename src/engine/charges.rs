@@ -1,5 +1,7 @@
 //! Spells a limit in the store's terms: keys, meters and charges.
 
+use crc::{CRC_16_ARC, Crc, Table};
+
 use super::Context;
 use super::caller::Caller;
 use super::decision::{Cause, Refusal, Standing};
@@ -81,22 +83,22 @@ fn key(
     let identity = |id: &AttributeId| caller.attributes.identity(*id).unwrap_or_default();
     let mut digest = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
     limit.per.iter().chain(also).for_each(|id| _ = digest.add(&identity(id)));
-    let placed_by = if limit.per.contains(&AttributeId::TENANT) {
-        &[AttributeId::TENANT]
-    } else {
-        &limit.per[..]
+    let shard_by = |ids: &[AttributeId]| {
+        shard_of([caller.domain.name.as_bytes().into()].into_iter().chain(ids.iter().map(identity)))
     };
-    let shard = shard_of(
-        [caller.domain.name.as_bytes().into()].into_iter().chain(placed_by.iter().map(identity)),
-    );
+    let shard = match limit.per.contains(&AttributeId::TENANT) {
+        true => *caller.tenant_shard.get_or_init(|| shard_by(&[AttributeId::TENANT])),
+        false => shard_by(&limit.per),
+    };
     (Key::from_digest(digest.finish()).on_shard(shard), digest.input)
 }
 
 pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
-    let mut checksum = crc16::State::<crc16::ARC>::new();
+    static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_ARC);
+    let mut checksum = CRC.digest();
     parts.into_iter().for_each(|part| checksum.update(part.as_ref()));
     // Names that differ in one digit differ in few of the low bits, so the high ones are mixed in.
-    (u32::from(checksum.get()).wrapping_mul(0x9e37_79b1) >> 16) as usize
+    (u32::from(checksum.finalize()).wrapping_mul(0x9e37_79b1) >> 16) as usize
 }
 
 fn stake(group: &mut Group, first: usize, standing: &Standing) {
@@ -105,7 +107,10 @@ fn stake(group: &mut Group, first: usize, standing: &Standing) {
         Kind::Quota { .. } => Stake::Quota,
         _ => Stake::Plain,
     };
-    group.charges.iter_mut().skip(first).for_each(|charge| charge.stake = stake);
+    for charge in group.charges.iter_mut().skip(first) {
+        charge.stake = stake;
+        charge.may_fall |= standing.is_settled || standing.allowance.kind == Kind::Utilisation;
+    }
 }
 
 /// Adds the charges with which a limit decides a call, unless no store is needed to refuse it.

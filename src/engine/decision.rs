@@ -102,7 +102,9 @@ pub struct Standing<'p> {
     /// The place of its charge in the group, and of its block.
     pub(super) charge: usize,
     pub(super) block: Option<usize>,
-    /// Whether a finish has work to do on it, and any slots held for a fair share.
+    /// Whether finishes correct its amounts.
+    pub(super) is_settled: bool,
+    /// Whether this call's finish has work to do on it, and any slots held for a fair share.
     pub(super) open: bool,
     pub(super) own_slots: Option<Key>,
 }
@@ -130,6 +132,7 @@ impl<'p> Standing<'p> {
             local: false,
             charge: 0,
             block: None,
+            is_settled: false,
             open: false,
             own_slots: None,
         }

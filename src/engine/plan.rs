@@ -30,13 +30,14 @@ impl Plan<'_> {
 
 pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
     let only = (request.intent == Intent::Check).then_some(LimitMode::Enforce);
-    let mut plan = plan_limits(context, request, only, |_| {});
+    let caller = identify(context, request);
+    let mut plan = plan_limits(context, request, &caller, only);
     let Some(domain) = plan.decision.domain.filter(|domain| domain.observes && only.is_some())
     else {
         return plan;
     };
 
-    let mut trial = plan_limits(context, request, Some(LimitMode::Observe), |_| {});
+    let mut trial = plan_limits(context, request, &caller, Some(LimitMode::Observe));
     trial.group.falls_back = false;
     plan.decision.coverage = plan.decision.coverage.max(trial.decision.coverage);
     plan.trial = Some(trial.into());
@@ -55,20 +56,38 @@ pub fn plan_enforcing_all<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
 ) -> (Plan<'p>, Option<Who>) {
-    let mut who = None;
-    (plan_limits(context, request, None, |caller| who = Who::of(caller)), who)
+    let caller = identify(context, request);
+    (plan_limits(context, request, &caller, None), caller.ok().flatten().as_ref().and_then(Who::of))
+}
+
+/// None in an unknown domain.
+type Identified<'p, 'a> = Result<Option<Caller<'p, 'a>>, Invalid>;
+
+fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Identified<'p, 'a> {
+    match context.policy.domain(request.domain) {
+        Some(domain) => Caller::identify(context, domain, request).map(Some),
+        None if context.policy.tree(request.domain).is_none() => Ok(None),
+        None => Err(Invalid("this domain takes descriptors: call ShouldRateLimit or /json".into())),
+    }
 }
 
 fn plan_limits<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
+    caller: &Identified<'p, '_>,
     only: Option<LimitMode>,
-    meet: impl FnOnce(&Caller),
 ) -> Plan<'p> {
     let mut plan = Plan::default();
     plan.decision.now = context.now;
-    plan.decision.domain = context.policy.domain(request.domain);
-    if let Err(refusal) = fill(&mut plan, context, request, only, meet) {
+    let filled = match caller {
+        Ok(Some(caller)) => fill(&mut plan, context, request, caller, only),
+        Ok(None) => Ok(()),
+        Err(invalid) => {
+            plan.decision.domain = context.policy.domain(request.domain);
+            Err(invalid.clone().into())
+        }
+    };
+    if let Err(refusal) = filled {
         plan.decision.refusal = Some(refusal);
         plan.decision.coverage = Coverage::Matched;
         plan.decision.standings.clear();
@@ -87,21 +106,11 @@ fn fill<'p>(
     plan: &mut Plan<'p>,
     context: Context<'p, '_>,
     request: &Request<'_>,
+    caller: &Caller<'p, '_>,
     only: Option<LimitMode>,
-    meet: impl FnOnce(&Caller),
 ) -> Result<(), Refusal<'p>> {
-    let Some(domain) = plan.decision.domain else {
-        let takes_descriptors = context.policy.tree(request.domain).is_some();
-        return if takes_descriptors {
-            Err(Invalid("this domain takes descriptors: call ShouldRateLimit or /json".into())
-                .into())
-        } else {
-            Ok(())
-        };
-    };
-    let caller = Caller::identify(context, domain, request)?;
-    meet(&caller);
-    let exempt = caller.is_exempt();
+    let (domain, exempt) = (caller.domain, caller.is_exempt());
+    plan.decision.domain = Some(domain);
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
     plan.decision.named_plan = caller.named_plan;
     plan.decision.coverage = if exempt { Coverage::Matched } else { Coverage::NoLimit };
@@ -124,7 +133,7 @@ fn fill<'p>(
         if only.is_some_and(|mode| mode != limit.mode) {
             continue;
         }
-        let Ok(usage) = usage(&caller, request, limit, exempt, cost)? else { continue };
+        let Ok(usage) = usage(caller, request, limit, exempt, cost)? else { continue };
         let coverage = if limit.capacity && domain.limits_callers {
             Coverage::CapacityOnly
         } else {
@@ -145,7 +154,7 @@ fn fill<'p>(
             plan.decision.skipped = Some(limit);
             continue;
         }
-        let Counter { key, meter, input } = Counter::of(context, &caller, limit, allowance);
+        let Counter { key, meter, input } = Counter::of(context, caller, limit, allowance);
         plan.group
             .inputs
             .extend((context.secret_is_provisional && is_quota).then_some((key, input)));
@@ -153,9 +162,10 @@ fn fill<'p>(
         standing.descriptors = usage.descriptors;
         match usage.intent {
             Intent::Check => {
-                standing.open = request.will_finish
-                    && (limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate));
-                charges::check(&mut plan.group, &mut standing, context, &caller, request.patience)?;
+                standing.is_settled =
+                    limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
+                standing.open = request.will_finish && standing.is_settled;
+                charges::check(&mut plan.group, &mut standing, context, caller, request.patience)?;
             }
             Intent::Charge => {
                 charges::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)

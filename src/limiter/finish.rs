@@ -6,6 +6,7 @@ use super::{Deadline, Limiter};
 use crate::engine::{self, Context, Coverage, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Share;
 use crate::store::{Health, StoreError, Verdict};
+use crate::telemetry::Series;
 use crate::time::Micros;
 
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl Limiter {
         let result = finished
             .as_ref()
             .map(|finished| if finished.repeated { "repeated" } else { "finished" });
-        self.replica.metrics.finished(result.unwrap_or_else(Failure::name));
+        self.tally.count(Series::Finish(result.unwrap_or_else(Failure::name)));
         finished
     }
 
@@ -67,7 +68,8 @@ impl Limiter {
             .await;
         let renewed = renewed
             .and_then(|renewed| if renewed.repeated { Err(Failure::Closed) } else { Ok(()) });
-        self.replica.metrics.finished(renewed.as_ref().map_or_else(Failure::name, |()| "renewed"));
+        self.tally
+            .count(Series::Finish(renewed.as_ref().map_or_else(Failure::name, |()| "renewed")));
         renewed
     }
 

@@ -18,7 +18,7 @@ pub use steward::TENDING_PERIOD;
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Policy;
 use crate::store::{Group, Outcome, Store, StoreError, View};
-use crate::telemetry::{DecisionCounters, Labels, RuleStats};
+use crate::telemetry::{RuleStats, Series, Tally, Timer};
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -28,7 +28,7 @@ pub struct Limiter {
     policy: Arc<Policy>,
     store: Arc<dyn Store>,
     replica: Arc<Replica>,
-    counters: DecisionCounters,
+    tally: Arc<Tally>,
     rule_stats: RuleStats,
 }
 
@@ -36,10 +36,10 @@ impl Limiter {
     pub fn new(policy: Arc<Policy>, store: Arc<dyn Store>, replica: Arc<Replica>) -> Self {
         Self {
             rule_stats: RuleStats::of(&policy),
+            tally: replica.metrics.new_tally(policy.clone()),
             policy,
             store,
             replica,
-            counters: DecisionCounters::default(),
         }
     }
 
@@ -70,12 +70,12 @@ impl Limiter {
     /// Refuses a call that an edge could not read.
     pub fn refuse(&self, cause: Invalid) -> Decision<'_> {
         let decision = Decision::invalid(cause);
-        self.counters.count(&self.replica.metrics, Labels::of(&decision), Duration::ZERO);
+        self.count(Series::of(&decision), Duration::ZERO);
         decision
     }
 
     fn consult<'p, T>(&'p self, view: &View, work: impl FnOnce(Context<'p, '_>) -> T) -> T {
-        let overrides = self.replica.overrides.read();
+        let overrides = self.replica.overrides();
         work(Context {
             policy: &self.policy,
             overrides: &overrides,
@@ -112,7 +112,7 @@ impl Limiter {
             decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
         }
         self.watch(&decision, request, view);
-        self.counters.count(&self.replica.metrics, Labels::of(&decision), started.elapsed());
+        self.count(Series::of(&decision), started.elapsed());
         decision
     }
 
@@ -134,11 +134,19 @@ impl Limiter {
     async fn apply(&self, group: Arc<Group>, deadline: Deadline) -> Result<Outcome, StoreError> {
         let asked = Instant::now();
         let outcome = self.store.apply(group, deadline).await;
-        self.replica.metrics.store_answered(
-            asked.elapsed(),
-            outcome.as_ref().map_or_else(|error| Some(*error), |outcome| outcome.fault),
-        );
+        match &outcome {
+            Ok(outcome) if outcome.is_repeated => self.tally.count(Series::RepeatedRefusal),
+            _ => self.tally.time(Timer::Store, asked.elapsed()),
+        }
+        if let Err(error) | Ok(Outcome { fault: Some(error), .. }) = outcome {
+            self.tally.count(Series::StoreError(error));
+        }
         outcome
+    }
+
+    fn count(&self, decision: Series, took: Duration) {
+        self.tally.count(decision);
+        self.tally.time(Timer::Decision, took);
     }
 
     fn post_notices(&self, decision: &Decision, view: &View) {

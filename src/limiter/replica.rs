@@ -1,9 +1,11 @@
 //! What all of a process's limiters share, and what outlives a change of policy.
 
 use std::io;
+use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock};
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::engine::{Notice, Serial};
@@ -22,7 +24,8 @@ pub struct Replica {
     /// The refused tenants, with their domains, that the store has been told of lately.
     pub(super) known_refused: Mutex<foldhash::HashSet<(String, String)>>,
     mapper: Mapper,
-    pub(super) overrides: RwLock<Overrides>,
+    /// Every call reads them, and with this lock readers on different cores do not meet.
+    overrides: ShardedLock<Overrides>,
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
     notices: Mutex<Vec<Notice>>,
     reload_failure: Mutex<Option<String>>,
@@ -36,14 +39,14 @@ impl Replica {
     /// At most `max_held` gateway calls wait for their turn at once.
     pub fn new(max_held: usize) -> io::Result<Self> {
         let max_held = max_held.min(Semaphore::MAX_PERMITS);
-        let metrics = Metrics::new()?;
+
         Ok(Self {
-            stats: Stats::new(metrics.response_time()),
+            metrics: Metrics::default(),
+            stats: Stats::default(),
             activity: Activity::default(),
             known_refused: Mutex::default(),
             mapper: Mapper::standard()?,
-            metrics,
-            overrides: RwLock::new(Overrides::unloaded()),
+            overrides: ShardedLock::new(Overrides::unloaded()),
             settings_cursor: Default::default(),
             notices: Mutex::default(),
             reload_failure: Mutex::default(),
@@ -78,6 +81,14 @@ impl Replica {
             self.stats.loaded(applied);
         }
         *self.reload_failure.lock() = failure;
+    }
+
+    pub(super) fn overrides(&self) -> ShardedLockReadGuard<'_, Overrides> {
+        self.overrides.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn overrides_mut(&self) -> ShardedLockWriteGuard<'_, Overrides> {
+        self.overrides.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn post(&self, notice: Notice) {

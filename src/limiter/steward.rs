@@ -50,7 +50,7 @@ impl Limiter {
                 Some(fresh) => apply(fresh, &page.changes),
                 None if page.changes.is_empty() => {}
                 None => {
-                    apply(&mut self.replica.overrides.write(), &page.changes);
+                    apply(&mut self.replica.overrides_mut(), &page.changes);
                     followed.clone_from(&cursor);
                 }
             }
@@ -60,7 +60,7 @@ impl Limiter {
         }
         if let Some(mut fresh) = fresh {
             // The old copy is freed outside the lock.
-            std::mem::swap(&mut *self.replica.overrides.write(), &mut fresh);
+            std::mem::swap(&mut *self.replica.overrides_mut(), &mut fresh);
             *followed = cursor;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Deadline, Failure, Limiter};
 use crate::engine::{self, Invalid, Request, TreeDecision};
-use crate::telemetry::Labels;
+use crate::telemetry::{Series, Timer};
 
 impl Limiter {
     /// Unlike weir's own domains these can fail, so that Envoy's failure setting decides.
@@ -22,6 +22,7 @@ impl Limiter {
             (self.policy.is_awaited, "no rate limit configuration loaded"),
         ];
         if let Some((_, cause)) = unanswerable.into_iter().find(|(holds, _)| *holds) {
+            self.tally.time(Timer::Response, started.elapsed());
             stats.failed(false, started.elapsed());
             return Err(Invalid(cause.into()).into());
         }
@@ -41,7 +42,8 @@ impl Limiter {
             }
         }
         let took = started.elapsed();
-        self.counters.count(&self.replica.metrics, Labels::of_tree(&decision, settings), took);
+        self.count(Series::of_tree(&decision, settings), took);
+        self.tally.time(Timer::Response, took);
         if let Some(error) = failure {
             stats.failed(true, took);
             return Err(error.into());

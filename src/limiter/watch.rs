@@ -6,7 +6,7 @@ use super::Limiter;
 use crate::engine::{self, Cause, Decision, Event, Request, Who};
 use crate::policy::Kind;
 use crate::store::{StoreError, View};
-use crate::telemetry::{Row, Summary, Topic};
+use crate::telemetry::{Row, Series, Summary, Topic};
 
 /// At each turn. This bounds the records that a spray of invented tenants can leave in the store.
 const MOST_NEWLY_REFUSED: usize = 4;
@@ -22,18 +22,13 @@ impl Limiter {
             (None, Some(refusal)) => (Topic::WouldRefuse, Some(refusal)),
             (None, None) => (Topic::Calls, None),
         };
-        let limit = refusal
-            .map_or("", |refusal| refusal.limit.map_or(refusal.cause.name(), |limit| &limit.name));
-        if let Some(refusal) = &decision.would_refuse {
-            self.replica.metrics.would_refuse([
-                &domain.name,
-                &route.name,
-                limit,
-                refusal.cause.name(),
-            ]);
+        if let Some(series) = Series::of_observed(decision) {
+            self.tally.count(series);
         }
         let Some(weight) = self.replica.activity.draw(topic) else { return };
 
+        let limit = refusal
+            .map_or("", |refusal| refusal.limit.map_or(refusal.cause.name(), |limit| &limit.name));
         let row = |topic, subject: &str, detail: &str| Row {
             topic,
             domain: domain.name.clone(),

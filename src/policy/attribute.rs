@@ -137,7 +137,8 @@ pub(super) fn fold(value: &[u8]) -> Cow<'_, [u8]> {
             text.nfkc().default_case_fold().filter(|c| !invisible(c)).nfkc().collect();
         return Cow::Owned(folded.trim().as_bytes().to_vec());
     }
-    if value.iter().any(u8::is_ascii_uppercase) {
+    // Without an early exit, this looks at many bytes at once.
+    if value.iter().fold(false, |found, byte| found | byte.is_ascii_uppercase()) {
         Cow::Owned(value.to_ascii_lowercase())
     } else {
         Cow::Borrowed(value)

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::attribute::{AttributeId, AttributeType, Schema, fold, parse_address};
 use super::path;
 use super::read::{At, Flag, OneOrMany, Problem, Scalar, ScalarOrMap};
+use super::shortlist::Heading;
 
 /// A map whose tests must all hold, or a list of such maps of which one must.
 pub type WrittenConditions = OneOrMany<IndexMap<Scalar, OneOrMany<ScalarOrMap<WrittenTest>>>>;
@@ -69,20 +70,22 @@ impl Conditions {
         self.0.iter().flatten().map(|test| test.attribute)
     }
 
-    /// An attribute and the values outside which these conditions cannot hold, if there are such.
-    pub(super) fn required_values(&self) -> Option<(AttributeId, &HashSet<Vec<u8>>)> {
-        let [tests] = self.0.as_slice() else { return None };
-        let only_values = |test: &&Test| {
-            !(test.present || test.absent)
-                && test.prefixes.is_empty()
-                && test.patterns.is_empty()
-                && test.networks.0.is_empty()
-        };
-        tests.iter().find(only_values).map(|test| (test.attribute, &test.values))
+    /// For each alternative, those of its tests that hold only under one of a list of headings.
+    pub(super) fn headings(&self) -> impl Iterator<Item = impl Iterator<Item = Vec<Heading<'_>>>> {
+        self.0.iter().map(|tests| tests.iter().filter_map(Test::headings))
     }
 }
 
 impl Test {
+    fn headings(&self) -> Option<Vec<Heading<'_>>> {
+        let values = self.values.iter().map(|value| Heading::Value(self.attribute, value));
+        let prefixes = self.prefixes.iter().map(|prefix| Heading::Prefix(self.attribute, prefix));
+        let networks =
+            self.networks.0.iter().map(|network| Heading::Network(self.attribute, *network));
+        let is_listed = !(self.present || self.absent) && self.patterns.is_empty();
+        is_listed.then(|| values.chain(prefixes).chain(networks).collect())
+    }
+
     fn compile(
         attribute: AttributeId,
         kind: AttributeType,

@@ -11,6 +11,7 @@ use super::condition::{Conditions, Networks};
 use super::limit::Limit;
 use super::read::{Scalar, unknown};
 use super::route::{Route, RouteMatch, RouteTree};
+use super::shortlist::Shortlist;
 use super::tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 use crate::time::Micros;
 
@@ -115,33 +116,6 @@ impl TryFrom<Scalar> for IetfDraft {
     }
 }
 
-/// Finds the limits that may apply to a call without looking at all of them.
-#[derive(Debug, Default)]
-pub(super) struct Shortlist {
-    always: Vec<usize>,
-    by_route: HashMap<usize, Vec<usize>>,
-    by_value: IndexMap<AttributeId, HashMap<Vec<u8>, Vec<usize>>, RandomState>,
-}
-
-impl Shortlist {
-    pub fn add(&mut self, limit: &Limit) {
-        if let Some((attribute, values)) = limit.when.as_ref().and_then(Conditions::required_values)
-        {
-            let by_value = self.by_value.entry(attribute).or_default();
-            values
-                .iter()
-                .for_each(|value| by_value.entry(value.clone()).or_default().push(limit.index));
-        } else if limit.routes.is_empty() {
-            self.always.push(limit.index);
-        } else {
-            limit
-                .routes
-                .iter()
-                .for_each(|route| self.by_route.entry(*route).or_default().push(limit.index));
-        }
-    }
-}
-
 impl Domain {
     /// The route of this name, else `other`.
     pub fn route_named(&self, name: &[u8]) -> &Route {
@@ -190,16 +164,7 @@ impl Domain {
         route: usize,
         value: impl Fn(AttributeId) -> Option<&'v [u8]>,
     ) -> impl Iterator<Item = &Limit> {
-        let Shortlist { always, by_route, by_value } = &self.shortlist;
-        let mut indexes = always.clone();
-        indexes.extend(by_route.get(&route).into_iter().flatten());
-        for (attribute, limits) in by_value {
-            indexes.extend(
-                value(*attribute).and_then(|value| limits.get(value)).into_iter().flatten(),
-            );
-        }
-        indexes.sort_unstable();
-        indexes.into_iter().filter_map(|index| self.limit(index))
+        self.shortlist.find(route, value).into_iter().filter_map(|index| self.limit(index))
     }
 
     pub fn plan_named(&self, name: &[u8]) -> Option<&Plan> {
@@ -216,8 +181,12 @@ impl Domain {
         self.plans.values()
     }
 
+    pub fn plan(&self, index: usize) -> Option<&Plan> {
+        self.plans.get_index(index).map(|(_, plan)| plan)
+    }
+
     pub fn default_plan(&self) -> Option<&Plan> {
-        self.plans.get_index(self.default_plan?).map(|(_, plan)| plan)
+        self.plan(self.default_plan?)
     }
 
     /// The file's entry for a normalised tenant name.

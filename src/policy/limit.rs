@@ -17,7 +17,7 @@ pub struct Limit {
     pub fingerprint: [u8; 16],
     /// Sorted by name, so that their order in the file does not matter.
     pub per: Vec<AttributeId>,
-    /// Indexes of routes, sorted. None means every route.
+    /// Indexes of routes, sorted. Without any, it is for every route.
     pub routes: Vec<usize>,
     pub when: Option<Conditions>,
     pub unless: Option<Conditions>,

@@ -9,9 +9,11 @@ mod domain;
 mod limit;
 mod overrides;
 mod path;
+mod prefixes;
 mod quantity;
 mod read;
 mod route;
+mod shortlist;
 mod tenant;
 mod tree;
 
@@ -82,6 +84,10 @@ impl Policy {
         self.domains.get(name)
     }
 
+    pub fn domain_at(&self, index: usize) -> Option<&Domain> {
+        self.domains.get_index(index).map(|(_, domain)| domain)
+    }
+
     /// As [`Self::domain`], with an error that suggests another name.
     pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
         self.domain(name.as_bytes()).ok_or_else(|| match self.tree(name.as_bytes()) {
@@ -99,6 +105,10 @@ impl Policy {
 
     pub fn tree(&self, name: &[u8]) -> Option<&Tree> {
         self.trees.get(name)
+    }
+
+    pub fn tree_at(&self, index: usize) -> Option<&Tree> {
+        self.trees.get_index(index).map(|(_, tree)| tree)
     }
 
     pub fn trees(&self) -> impl Iterator<Item = &Tree> {

@@ -8,10 +8,24 @@ use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::allowance::Adjustment;
+use super::limit::Limit;
 use super::read::Scalar;
 
-/// Changes to limits, by the limit's name.
-pub type Adjustments = Vec<(String, Adjustment)>;
+/// Changes to limits, sorted by the limit's place.
+#[derive(Clone, Debug, Default)]
+pub struct Adjustments(Vec<(usize, Adjustment)>);
+
+impl Adjustments {
+    pub(super) fn new(mut changes: Vec<(usize, Adjustment)>) -> Self {
+        changes.sort_unstable_by_key(|(place, _)| *place);
+        Self(changes)
+    }
+
+    pub fn of(&self, limit: &Limit) -> Option<&Adjustment> {
+        let found = self.0.binary_search_by_key(&limit.index, |(place, _)| *place);
+        found.ok().map(|found| &self.0[found].1)
+    }
+}
 
 #[derive(Debug)]
 pub struct Plan {

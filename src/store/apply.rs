@@ -133,7 +133,7 @@ pub fn apply(
             cell.worth = Some(Worth::of(*stake, reading));
         }
     }
-    Outcome { verdict, now, readings, fault: None }
+    Outcome { verdict, now, readings, fault: None, is_repeated: false }
 }
 
 /// The amount and the ceiling, given how the charge before stood ahead of the group.

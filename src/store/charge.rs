@@ -120,15 +120,17 @@ pub struct Terms {
     pub link: Link,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
     pub key: Key,
     pub terms: Terms,
     pub stake: Stake,
+    /// Finishes or reports can lower the count at any moment, so a refusal says nothing of the next call.
+    pub may_fall: bool,
 }
 
 /// What a charge protects, in the order in which a cluster applies them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stake {
     Plain,
     /// The service itself.
@@ -144,6 +146,7 @@ impl Charge {
             key,
             terms: Terms { meter, amount, ceiling, mode, link: Link::None },
             stake: Stake::Plain,
+            may_fall: matches!(meter, Meter::Slots { .. }),
         }
     }
 

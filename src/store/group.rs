@@ -98,4 +98,6 @@ pub struct Outcome {
     pub readings: Vec<Reading>,
     /// Why some or all of the readings are local.
     pub fault: Option<StoreError>,
+    /// It is a refusal that the store gave a moment ago, and was not asked for again.
+    pub is_repeated: bool,
 }

@@ -73,7 +73,7 @@ pub enum Health {
     WrongSecret,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum StoreError {
     #[error("the store is unreachable")]
     Down,

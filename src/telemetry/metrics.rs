@@ -1,21 +1,16 @@
 //! Prometheus metrics. Every label is a name from the policy or from this file, never a caller's text.
 
-use std::io;
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use metrics::{
-    Counter, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge,
-    histogram,
-};
+use metrics::{Counter, counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use parking_lot::Mutex;
 
-use super::{Mapper, Stats};
-use crate::store::{Health, Store, StoreError};
-
-const LATENCY_BUCKETS: [f64; 13] =
-    [0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
+use super::tally::Latencies;
+use super::{Mapper, Stats, Tally};
+use crate::policy::Policy;
+use crate::store::{Health, Store};
 
 const COUNTERS: &[(&str, &str)] = &[
     (
@@ -32,6 +27,10 @@ const COUNTERS: &[(&str, &str)] = &[
     ),
     ("weir_unmatched_calls_total", "Calls that passed because no rule matched them."),
     ("weir_finishes_total", "Finishes and renewals, by result."),
+    (
+        "weir_repeated_refusals_total",
+        "Calls of a flood that were refused without asking Redis again.",
+    ),
     ("weir_store_errors_total", "Calls that the store failed."),
 ];
 const GAUGES: &[(&str, &str)] = &[
@@ -42,57 +41,49 @@ const GAUGES: &[(&str, &str)] = &[
     ("weir_replicas", "Replicas that shared the store when it last answered."),
     ("weir_held_calls", "Gateway calls that are waiting for their turn."),
 ];
-const HISTOGRAMS: [(&str, &str); 2] = [
-    ("weir_decision_duration_seconds", "Time to decide a call, without any delay for shaping."),
-    ("weir_store_duration_seconds", "Time that a call waited for the store."),
+/// For each timer: its name, its help and any label.
+const HISTOGRAMS: [(&str, &str, Option<&str>); 3] = [
+    (
+        "weir_decision_duration_seconds",
+        "Time to decide a call, without any delay for shaping.",
+        None,
+    ),
+    ("weir_store_duration_seconds", "Time that a call waited for the store.", None),
+    (
+        "ratelimit_service_response_time_seconds",
+        "Time to decide a call to an envoyproxy/ratelimit domain.",
+        Some(r#"grpc_method="ShouldRateLimit""#),
+    ),
 ];
 
 /// The metrics of one replica.
 pub struct Metrics {
     recorder: PrometheusRecorder,
-    pub(super) decision_time: Histogram,
-    store_time: Histogram,
+    tallies: Mutex<(Vec<Arc<Tally>>, Latencies)>,
     slots_skipped: OnceLock<Counter>,
 }
 
-impl Metrics {
-    pub fn new() -> io::Result<Self> {
-        let recorder = PrometheusBuilder::new()
-            .set_buckets(&LATENCY_BUCKETS)
-            .map_err(io::Error::other)?
-            .build_recorder();
-        let (decision_time, store_time) = metrics::with_local_recorder(&recorder, || {
+impl Default for Metrics {
+    fn default() -> Self {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, || {
             COUNTERS.iter().copied().for_each(|(name, help)| describe_counter!(name, help));
             GAUGES.iter().copied().for_each(|(name, help)| describe_gauge!(name, help));
-            HISTOGRAMS.into_iter().for_each(|(name, help)| describe_histogram!(name, help));
             gauge!("weir_policy_reload_failed").set(0);
-            (
-                histogram!("weir_decision_duration_seconds"),
-                histogram!("weir_store_duration_seconds"),
-            )
         });
-        Ok(Self { recorder, decision_time, store_time, slots_skipped: OnceLock::new() })
+        Self { recorder, tallies: Mutex::default(), slots_skipped: OnceLock::new() }
     }
+}
 
-    pub(super) fn with<T>(&self, work: impl FnOnce() -> T) -> T {
+impl Metrics {
+    fn with<T>(&self, work: impl FnOnce() -> T) -> T {
         metrics::with_local_recorder(&self.recorder, work)
     }
 
-    pub fn store_answered(&self, took: Duration, error: Option<StoreError>) {
-        self.store_time.record(took);
-        let Some(error) = error else { return };
-        let kind = match error {
-            StoreError::Down => "down",
-            StoreError::Timeout | StoreError::Late => "timeout",
-            StoreError::Lost => "lost",
-            StoreError::Overloaded => "overloaded",
-            StoreError::Full => "full",
-        };
-        self.with(|| counter!("weir_store_errors_total", "kind" => kind)).increment(1);
-    }
-
-    pub fn finished(&self, result: &'static str) {
-        self.with(|| counter!("weir_finishes_total", "result" => result)).increment(1);
+    pub fn new_tally(&self, policy: Arc<Policy>) -> Arc<Tally> {
+        let tally = Arc::new(Tally::new(policy));
+        self.tallies.lock().0.push(tally.clone());
+        tally
     }
 
     pub fn event(&self, result: &'static str) {
@@ -116,11 +107,6 @@ impl Metrics {
         skipped.increment(1);
     }
 
-    pub fn would_refuse(&self, labels: [&str; 4]) {
-        let [domain, route, limit, cause] = labels.map(str::to_owned);
-        self.with(|| counter!("weir_would_refuse_total", "domain" => domain, "route" => route, "limit" => limit, "cause" => cause)).increment(1);
-    }
-
     pub fn top_consumer(&self, domain: &str, share: f64) {
         self.with(|| gauge!("weir_top_consumer_share", "domain" => domain.to_owned())).set(share);
     }
@@ -138,14 +124,12 @@ impl Metrics {
         });
     }
 
-    /// Folds latency samples into their buckets. They pile up until this or a scrape does.
+    /// Takes over the tallies of limiters that have been replaced. That frees their policy, here and
+    /// not in the middle of a worker's calls.
     pub fn tidy(&self) {
-        self.recorder.handle().run_upkeep();
-    }
-
-    /// For calls to envoyproxy/ratelimit's domains, under its name.
-    pub fn response_time(&self) -> Histogram {
-        self.with(|| histogram!("ratelimit_service_response_time_seconds", "grpc_method" => "ShouldRateLimit"))
+        let (tallies, latencies) = &mut *self.tallies.lock();
+        let ended = tallies.extract_if(.., |tally| Arc::strong_count(tally) == 1);
+        self.with(|| ended.for_each(|tally| tally.export(latencies)));
     }
 
     pub fn render(&self, stats: &Stats, mapper: &Mapper) -> String {
@@ -161,6 +145,12 @@ impl Metrics {
                 .into_iter()
                 .for_each(|((name, labels), total)| counter!(name, &labels).absolute(total))
         });
-        self.recorder.handle().render()
+        let (tallies, latencies) = &mut *self.tallies.lock();
+        self.with(|| tallies.iter().for_each(|tally| tally.export(latencies)));
+        let mut text = self.recorder.handle().render();
+        for (latency, (name, help, label)) in latencies.iter().zip(HISTOGRAMS) {
+            latency.render(&mut text, name, help, label);
+        }
+        text
     }
 }

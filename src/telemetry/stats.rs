@@ -52,33 +52,31 @@ pub struct Stats {
     service: [AtomicU64; 7],
     rules: RwLock<HashMap<Vec<u8>, RuleCounts>>,
     names_with_values: AtomicU64,
-    response_time: metrics::Histogram,
     /// The first few since StatsD was last sent any.
     timings: Mutex<Vec<Duration>>,
     timings_wanted: AtomicU64,
 }
 
-impl Stats {
-    pub fn new(response_time: metrics::Histogram) -> Self {
-        let (names_with_values, timings_wanted) =
-            (AtomicU64::new(0), AtomicU64::new(MOST_TIMINGS as u64));
+impl Default for Stats {
+    fn default() -> Self {
         Self {
             service: Default::default(),
             rules: RwLock::default(),
-            names_with_values,
-            response_time,
+            names_with_values: AtomicU64::new(0),
             timings: Mutex::default(),
-            timings_wanted,
+            timings_wanted: AtomicU64::new(MOST_TIMINGS as u64),
         }
     }
+}
 
+impl Stats {
     fn add(&self, counter: Service, amount: usize) {
         self.service[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
     fn answered(&self, took: Duration) {
         self.add(Service::Requests, 1);
-        self.response_time.record(took);
+
         if self
             .timings_wanted
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |wanted| wanted.checked_sub(1))

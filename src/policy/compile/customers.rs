@@ -132,7 +132,7 @@ fn adjustments(
             .adjusted(&change)
             .and_then(|allowance| dearest.check(limit, allowance))
             .at(&*name)?;
-        adjustments.push((name.0, change));
+        adjustments.push((limit.index, change));
     }
-    Ok(adjustments)
+    Ok(Adjustments::new(adjustments))
 }

@@ -135,7 +135,9 @@ fn add_child(
 
     let (branches, value) =
         (parent.children.entry(key.into_bytes()).or_default(), node.value.clone().into_bytes());
-    branches.patterns.extend(is_pattern.then(|| value.clone()));
+    if let [first, _, ..] = &node.parts[..] {
+        branches.patterns.under(first).push(branches.by_value.len());
+    }
     match branches.by_value.insert(value, node) {
         Some(_) => Err(Problem::new(format!("`{path}` is defined twice"))),
         None => Ok(()),

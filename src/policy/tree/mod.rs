@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 pub(super) use compile::{WrittenTree, add};
 
-use super::domain::OnFailure;
+use super::domain::{ByName, OnFailure};
+use super::prefixes::Prefixes;
 use crate::time::{DAY, HOUR, MINUTE, Micros, SECOND};
 
 /// What envoyproxy/ratelimit sets through its environment, for all such domains.
@@ -71,9 +72,10 @@ pub struct Node {
 /// The children that have one key.
 #[derive(Debug, Default)]
 struct Branches {
-    by_value: HashMap<Vec<u8>, Node>,
-    /// Those of `by_value` that are patterns, in the order of the file.
-    patterns: Vec<Vec<u8>>,
+    /// In the order of the file.
+    by_value: ByName<Node>,
+    /// The places of the patterns, under what precedes their first star.
+    patterns: Prefixes,
 }
 
 #[derive(Debug)]
@@ -180,10 +182,9 @@ impl Branches {
     fn choose(&self, value: &[u8]) -> Option<&Node> {
         let exact = self.by_value.get(value).filter(|_| !value.is_empty());
         let by_pattern = || {
-            self.patterns
-                .iter()
-                .filter_map(|pattern| self.by_value.get(pattern))
-                .find(|node| node.matches(value))
+            let matching =
+                self.patterns.of(value).filter(|place| self.by_value[*place].matches(value));
+            matching.min().map(|place| &self.by_value[place])
         };
         exact.or_else(by_pattern).or_else(|| self.by_value.get(&b""[..]))
     }

@@ -102,10 +102,16 @@ impl Counters {
 
     /// Takes over another store's counts, where they are large enough to matter. Slots are left
     /// out, since their finishes would not come here.
-    pub fn copy(&self, records: impl Iterator<Item = (Key, Meter, Cell)>, now: Micros) {
+    pub fn copy(&self, records: Vec<(Key, Meter, Cell)>, now: Micros, may_lower: bool) {
         let mut table = self.table.lock();
-        for (key, _, cell) in records.filter(|(_, meter, _)| !matches!(meter, Meter::Slots { .. }))
-        {
+        for (key, meter, cell) in records {
+            let used = |record: &Record| meter.with(&mut record.clone(), now, |count| count.used());
+            let is_lower = || {
+                table.entries.get(&key).is_some_and(|own| used(&cell.record) < used(&own.record))
+            };
+            if matches!(meter, Meter::Slots { .. }) || (!may_lower && is_lower()) {
+                continue;
+            }
             match cell.worth {
                 Some(Worth::Partial(share) | Worth::Quota(share)) if share < WORTH_COPYING => {
                     drop(table.entries.swap_remove(&key))

@@ -7,11 +7,14 @@ use indexmap::{IndexMap, IndexSet};
 use super::names::Names;
 use crate::store::apply::{Cell, apply};
 use crate::store::meter::{Record, Slice};
-use crate::store::{Group, Key, Link, Meter, Outcome, Terms, Verdict};
+use crate::store::{Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, Terms, Verdict};
 use crate::time::Micros;
 
 /// A batch takes no further group past this many words, so that it never blocks Redis for long.
 const FULL_WORDS: usize = 2048;
+const HEAD_BYTES: usize = 28;
+/// The script returns a longer record by itself, and only its head among the others.
+const LONGEST_JOINED: usize = 92;
 
 /// The times that the script is handed.
 #[derive(Clone, Copy)]
@@ -26,14 +29,26 @@ pub struct Times {
 
 #[derive(Default)]
 pub struct Batch {
-    /// With the place in `terms` of a charge on each, which a claim's keys lack.
-    keys: IndexMap<Key, Option<usize>, RandomState>,
+    /// A claim's keys have no sum.
+    keys: IndexMap<Key, Option<Sum>, RandomState>,
     terms: IndexSet<Terms, RandomState>,
     words: Vec<u8>,
     claims: Vec<u8>,
     claim_count: u16,
     /// The place in `keys` of each key of each group.
     places: Vec<usize>,
+    group_count: u16,
+    /// Whether some group does more than add amounts if they fit.
+    is_intricate: bool,
+}
+
+/// All charges on one key as one. If every key's fits, every group of a plain batch passes.
+#[derive(Clone, Copy)]
+struct Sum {
+    /// The place of the first charge's terms, which have the meter.
+    terms: usize,
+    amount: u64,
+    ceiling: u64,
 }
 
 pub struct Replayed {
@@ -61,14 +76,25 @@ impl Batch {
     }
 
     pub fn push(&mut self, group: &Group) {
-        // Lua counts from 1.
-        let number = |index: usize| index as u16 + 1;
         self.claim_count += u16::from(group.is_correction());
         self.words.put_u16_le(group.charges.len() as u16);
         self.words.put_u16_le(if group.is_correction() { self.claim_count } else { 0 });
+        self.group_count += 1;
+        self.is_intricate |= group.is_correction();
         for charge in &group.charges {
-            let terms = self.terms.insert_full(charge.terms).0;
-            let place = self.keys.insert_full(charge.key, Some(terms)).0;
+            let Terms { amount, ceiling, mode, link, .. } = charge.terms;
+            self.is_intricate |=
+                amount == 0 || link != Link::None || !matches!(mode, Mode::Enforce | Mode::Record);
+            let (terms, entry) =
+                (self.terms.insert_full(charge.terms).0, self.keys.entry(charge.key));
+            let place = entry.index();
+            let sum =
+                entry.or_default().get_or_insert(Sum { terms, amount: 0, ceiling: MAX_AMOUNT });
+            sum.amount = sum.amount.saturating_add(amount);
+            sum.ceiling =
+                if mode == Mode::Enforce { ceiling.min(sum.ceiling) } else { sum.ceiling };
+            self.is_intricate |=
+                sum.terms != terms && self.terms[sum.terms].meter != charge.terms.meter;
             self.places.push(place);
             self.words.put_u16_le(number(place));
             self.words.put_u16_le(number(terms));
@@ -102,7 +128,20 @@ impl Batch {
         let (mut head, mut terms) = (Vec::new(), Vec::new());
         put_doubles(&mut head, [times.now.unwrap_or(0), times.not_after, times.grace]);
         self.terms.iter().for_each(|each| put_terms(&mut terms, each));
-        command.arg(head).arg(terms).arg(&self.words).arg(&self.claims);
+        command.arg(head).arg(terms).arg(&self.words).arg(&self.claims).arg(self.sums());
+    }
+
+    fn sums(&self) -> Vec<u8> {
+        if self.is_intricate {
+            return Vec::new();
+        }
+        let mut out = Vec::with_capacity(2 + 18 * self.keys.len());
+        out.put_u16_le(self.group_count);
+        for sum in self.keys.values().flatten() {
+            out.put_u16_le(number(sum.terms));
+            put_doubles(&mut out, [sum.amount, sum.ceiling]);
+        }
+        out
     }
 
     /// Repeats the script's work on the records that it found.
@@ -110,14 +149,19 @@ impl Batch {
         &self,
         groups: impl Iterator<Item = &'g Group>,
         times: Times,
-        mut reply: &[u8],
+        parts: &[Vec<u8>],
     ) -> Result<Replayed, BadReply> {
+        let mut parts = parts.iter().map(Vec::as_slice);
+        let mut reply = parts.next().ok_or(BadReply)?;
         let (now, admissions) = (get_double(&mut reply)?, get_double(&mut reply)?);
         let mut cells = Vec::with_capacity(self.keys.len());
-        let meter = |terms: &Option<usize>| Some(self.terms.get_index((*terms)?)?.meter);
-        for terms in self.keys.values() {
-            let has_slices = meter(terms).is_some_and(Meter::has_slices);
-            cells.push(Cell { record: get_record(&mut reply, has_slices)?, ..Cell::default() });
+        let meter = |sum: &Option<Sum>| sum.map(|sum| self.terms[sum.terms].meter);
+        for sum in self.keys.values() {
+            let has_slices = meter(sum).is_some_and(Meter::has_slices);
+            cells.push(Cell {
+                record: get_record(&mut reply, &mut parts, has_slices)?,
+                ..Cell::default()
+            });
         }
 
         let mut first = 0;
@@ -130,16 +174,21 @@ impl Batch {
             })
             .collect();
         let admitted = outcomes.iter().flatten().filter(|each| each.verdict == Verdict::Admitted);
-        if admitted.count() as u64 != admissions || !reply.is_empty() {
+        if admitted.count() as u64 != admissions || !reply.is_empty() || parts.next().is_some() {
             return Err(BadReply);
         }
         let records = self
             .keys
             .iter()
             .zip(cells)
-            .filter_map(|((key, terms), cell)| Some((*key, meter(terms)?, cell)));
+            .filter_map(|((key, sum), cell)| Some((*key, meter(sum)?, cell)));
         Ok(Replayed { now, outcomes, records: records.collect() })
     }
+}
+
+/// Lua counts from 1.
+fn number(index: usize) -> u16 {
+    index as u16 + 1
 }
 
 fn put_doubles<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
@@ -177,10 +226,21 @@ fn get_double(bytes: &mut &[u8]) -> Result<u64, BadReply> {
     if whole as f64 == number && whole >> 53 == 0 { Ok(whole) } else { Err(BadReply) }
 }
 
-fn get_record(bytes: &mut &[u8], has_slices: bool) -> Result<Record, BadReply> {
+fn get_record<'r>(
+    bytes: &mut &'r [u8],
+    long_records: &mut impl Iterator<Item = &'r [u8]>,
+    has_slices: bool,
+) -> Result<Record, BadReply> {
     let numbers = [get_double(bytes)?, get_double(bytes)?, get_double(bytes)?];
     let _expiry = bytes.try_get_u32_le()?;
     let count = if has_slices { numbers[1] as usize / 16 } else { 0 };
+    let mut apart;
+    let bytes = if HEAD_BYTES + count * 16 > LONGEST_JOINED {
+        apart = long_records.next().and_then(|record| record.get(HEAD_BYTES..)).ok_or(BadReply)?;
+        &mut apart
+    } else {
+        bytes
+    };
     let mut slices = Vec::with_capacity(count.min(bytes.len() / 16));
     for _ in 0..count {
         slices.push(Slice { at: get_double(bytes)?, count: get_double(bytes)? });

@@ -3,7 +3,7 @@
 -- It returns the records as it found them, and the replica works out the readings from those:
 -- replicas scale out, and this shard does not.
 --
--- ARGV: 1 the times, 2 the distinct terms, 3 the groups, 4 the claims (see batch.rs).
+-- ARGV: 1 the times, 2 the distinct terms, 3 the groups, 4 the claims, 5 the sums (see batch.rs).
 
 local keys, call, pack, read, sub = KEYS, redis.call, struct.pack, struct.unpack, string.sub
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
@@ -16,6 +16,7 @@ local ENFORCE, OBSERVE, SAMPLE, FOLLOW, TRIP = 1, 2, 4, 5, 6
 local REFUND, TAKE_BACK, TOP_UP, RENEW, REPLACE = 7, 8, 9, 10, 11
 local EARNED, SPLIT, TIMES, OTHERWISE, EXCESS = 1, 2, 3, 4, 5
 local BLANK = string.rep('\0', 28)
+local LONGEST_JOINED = 92
 
 local now, not_after, grace = read('<ddd', ARGV[1])
 if now == 0 then
@@ -24,16 +25,19 @@ if now == 0 then
 end
 
 -- A record is three numbers, A, B and C, the second at which its key expires, and a log's slices.
-local stored = call('MGET', unpack(keys))
-local A, B, C, expires, slices, fresh, changed = {}, {}, {}, {}, {}, {}, {}
+-- Lua joins strings byte by byte, so a long record goes into the reply by itself.
+local stored, reply = call('MGET', unpack(keys)), { '' }
+local A, B, C, expires, changed, heads = {}, {}, {}, {}, {}, {}
+local slices, first, fresh = {}, {}, {}
 for k = 1, #keys do
   local record = stored[k]
   if record then
     A[k], B[k], C[k], expires[k] = read('<dddI4', record)
+    if #record > LONGEST_JOINED then reply[#reply + 1], record = record, sub(record, 1, #BLANK) end
   else
-    stored[k], A[k], B[k], C[k], expires[k] = BLANK, 0, 0, 0, 0
+    stored[k], record, A[k], B[k], C[k], expires[k] = BLANK, BLANK, 0, 0, 0, 0
   end
-  changed[k] = false
+  heads[k], changed[k] = record, false
 end
 
 local function add_to_b(k, _, amount)
@@ -101,27 +105,28 @@ local function window(start, length, weighted, kept)
   return meter
 end
 
--- A: total. B: bytes of slices, each a time and a count. What a batch adds waits in `fresh`, so
--- that a busy key's slices are copied once.
+-- A: total. B: bytes of slices, each a time and a count. They are copied as rarely as can be: those
+-- that have left are skipped by `first`, and what a batch adds waits in `fresh`.
 local function log(length, exact_slices)
   local step = max(1, floor(length / 60))
   local meter = {}
   local function put(k, place, at, count)
-    local all = slices[k]
-    slices[k] = sub(all, 1, place - 1) .. (count > 0 and pack('<dd', at, count) or '') .. sub(all, place + 16)
+    local all, slice = slices[k], count > 0 and pack('<dd', at, count) or ''
+    slices[k], first[k] = sub(all, first[k], place - 1) .. slice .. sub(all, place + 16), 1
   end
-  local function append(k, at, amount)
-    local size = #slices[k]
-    if size > 0 then
-      local last, count = read('<dd', slices[k], size - 15)
-      if last >= at or (size >= exact_slices * 16 and last - last % step == at - at % step) then
-        return put(k, size - 15, max(last, at), count + amount)
+  -- The place, time and count of the last slice, once an amount is added.
+  local function appended(k, at, amount)
+    local stop = #slices[k] + 1
+    if stop > first[k] then
+      local last, count = read('<dd', slices[k], stop - 16)
+      if last >= at or (stop - first[k] >= exact_slices * 16 and last - last % step == at - at % step) then
+        return stop - 16, max(last, at), count + amount
       end
     end
-    put(k, size + 1, at, amount)
+    return stop, at, amount
   end
   local function flush(k)
-    if fresh[k] then append(k, now, fresh[k]) end
+    if fresh[k] then put(k, appended(k, now, fresh[k])) end
     fresh[k] = nil
     return slices[k]
   end
@@ -139,22 +144,21 @@ local function log(length, exact_slices)
   end
   local function place_of(k, at)
     local all = flush(k)
-    local low, high = 0, #all / 16
+    local low, high = 0, (#all + 1 - first[k]) / 16
     while low < high do
       local middle = floor((low + high) / 2)
-      if read('<d', all, middle * 16 + 1) < at then low = middle + 1 else high = middle end
+      if read('<d', all, first[k] + middle * 16) < at then low = middle + 1 else high = middle end
     end
-    return low * 16 + 1
+    return first[k] + low * 16
   end
   function meter.used(k)
-    local all, place = slices[k], 1
-    if not all then all, place = stored[k], #BLANK + 1 end
+    local all, place = slices[k] or stored[k], first[k] or #BLANK + 1
     while place < #all do
       local at, count = read('<dd', all, place)
       if at + length > now then break end
       A[k], place = A[k] - count, place + 16
     end
-    if place > 1 then slices[k] = sub(all, place) end
+    slices[k], first[k] = all, place
     return A[k]
   end
   function meter.add(k, _, amount)
@@ -162,7 +166,7 @@ local function log(length, exact_slices)
     if amount > 0 then fresh[k] = (fresh[k] or 0) + amount end
   end
   function meter.refund(k, _, amount)
-    while amount > 0 and #flush(k) > 0 do amount = amount - take(k, #slices[k] - 15, amount) end
+    while amount > 0 and #flush(k) > first[k] do amount = amount - take(k, #slices[k] - 15, amount) end
   end
   function meter.top_up(k, at, amount)
     if at + length <= now then return end
@@ -172,7 +176,7 @@ local function log(length, exact_slices)
       local later, count = read('<dd', slices[k], place)
       put(k, place, later, count + amount)
     elseif amount > 0 then
-      append(k, at, amount)
+      put(k, appended(k, at, amount))
     end
   end
   function meter.take_back(k, at, amount)
@@ -180,10 +184,15 @@ local function log(length, exact_slices)
     local place = place_of(k, at)
     if place < #slices[k] and read('<d', slices[k], place) < at + step then take(k, place, amount) end
   end
+  -- Also returns the slices, in two parts.
   function meter.expiry(k)
-    local all = flush(k)
-    B[k] = #all
-    return #all > 0 and read('<d', all, #all - 15) + length or now
+    if #slices[k] < first[k] and not fresh[k] then
+      B[k] = 0
+      return now, '', ''
+    end
+    local place, at, count = appended(k, fresh[k] and now or 0, fresh[k] or 0)
+    B[k] = place + 16 - first[k]
+    return at + length, sub(slices[k], first[k], place - 1), pack('<dd', at, count)
   end
   return meter
 end
@@ -272,74 +281,101 @@ local function change(k, t, amount, at)
   if mode == TOP_UP then return meter.top_up(k, at, amount) end
   if mode == TAKE_BACK or mode == RENEW then meter.take_back(k, at, amount) end
   if mode == REPLACE then
-    A[k], B[k], C[k], slices[k], fresh[k] = 0, 0, 0, slices[k] and '', nil
+    A[k], B[k], C[k], slices[k], first[k], fresh[k] = 0, 0, 0, '', 1, nil
     meter.used(k)
   end
   if mode ~= TAKE_BACK then meter.add(k, at, amount) end
 end
 
+local late = now > not_after
+
 -- Each group is its number of charges, its claim or 0, and a key and terms for each charge.
-local groups = { read('<' .. string.rep('H', #ARGV[3] / 2), ARGV[3]) }
-local late, admissions, place, fit, amounts = now > not_after, 0, 1, {}, {}
-while place < #groups do
-  local first, last, ticket = place + 2, place + groups[place] * 2, groups[place + 1]
-  place = last + 2
-  -- The callers of a late batch have had their answer, but a finish is good at any time.
-  if ticket > 0 or not late then
-    local admitted, used, fits = true, 0, false
-    for i = first, last, 2 do
-      local t = terms[groups[i + 1]]
-      local amount, ceiling = t.amount, t.ceiling
-      if t.link then amount, ceiling = linked(t, used, fits) end
-      used = t.meter.used(groups[i])
-      fits = used + (amount > 0 and amount or 1) <= ceiling
-      if not fits and (t.mode == ENFORCE or t.mode == TRIP) then admitted = false end
-      fit[i - first + 1], amounts[i - first + 1] = fits, amount
-    end
-
-    local issued, taken = now, now
-    if ticket > 0 then
-      issued, taken = claim(ticket)
-      admitted = issued ~= nil
-    end
-    if admitted then admissions = admissions + 1 end
-
-    for i = first, issued and last or 0, 2 do
-      local k, t, n = groups[i], terms[groups[i + 1]], i - first + 1
-      local mode, amount, due = t.mode, amounts[n], admitted
-      if mode ~= ENFORCE then
-        if t.link == EXCESS then amount = excess(t, groups[i - 2], terms[groups[i - 1]], issued) end
-        if mode == OBSERVE then due = admitted and fit[n]
-        elseif mode == SAMPLE then due = fit[n]
-        elseif mode == FOLLOW then due = fit[n - 2]
-        elseif mode == TRIP then due = fit[n] and not fit[n - 2]
-        end
+local function apply_groups()
+  local groups = { read('<' .. string.rep('H', #ARGV[3] / 2), ARGV[3]) }
+  local admissions, place, fit, amounts = 0, 1, {}, {}
+  while place < #groups do
+    local from, to, ticket = place + 2, place + groups[place] * 2, groups[place + 1]
+    place = to + 2
+    -- The callers of a late batch have had their answer, but a finish is good at any time.
+    if ticket > 0 or not late then
+      local admitted, used, fits = true, 0, false
+      for i = from, to, 2 do
+        local t = terms[groups[i + 1]]
+        local amount, ceiling = t.amount, t.ceiling
+        if t.link then amount, ceiling = linked(t, used, fits) end
+        used = t.meter.used(groups[i])
+        fits = used + (amount > 0 and amount or 1) <= ceiling
+        if not fits and (t.mode == ENFORCE or t.mode == TRIP) then admitted = false end
+        fit[i - from + 1], amounts[i - from + 1] = fits, amount
       end
-      if due and (amount > 0 or mode == REPLACE) then
-        local meter = t.meter
-        if mode < REFUND then meter.add(k, now, amount) else change(k, t, amount, t.slots and taken or issued) end
-        changed[k] = meter
+
+      local issued, taken = now, now
+      if ticket > 0 then
+        issued, taken = claim(ticket)
+        admitted = issued ~= nil
+      end
+      if admitted then admissions = admissions + 1 end
+
+      for i = from, issued and to or 0, 2 do
+        local k, t, n = groups[i], terms[groups[i + 1]], i - from + 1
+        local mode, amount, due = t.mode, amounts[n], admitted
+        if mode ~= ENFORCE then
+          if t.link == EXCESS then amount = excess(t, groups[i - 2], terms[groups[i - 1]], issued) end
+          if mode == OBSERVE then due = admitted and fit[n]
+          elseif mode == SAMPLE then due = fit[n]
+          elseif mode == FOLLOW then due = fit[n - 2]
+          elseif mode == TRIP then due = fit[n] and not fit[n - 2]
+          end
+        end
+        if due and (amount > 0 or mode == REPLACE) then
+          local meter = t.meter
+          if mode < REFUND then meter.add(k, now, amount) else change(k, t, amount, t.slots and taken or issued) end
+          changed[k] = meter
+        end
       end
     end
   end
+  return admissions
 end
 
+-- In most batches every call is plain and passes. Then one step for each key does the same.
+local function apply_sums()
+  local sums = { read('<H' .. string.rep('Hdd', #keys), ARGV[5]) }
+  for k = 1, #keys do
+    local i = 3 * k
+    if terms[sums[i - 1]].meter.used(k) + sums[i] > sums[i + 1] then return end
+  end
+  for k = 1, #keys do
+    local meter = terms[sums[3 * k - 1]].meter
+    meter.add(k, now, sums[3 * k])
+    changed[k] = meter
+  end
+  return sums[1]
+end
+
+local admissions = not late and #ARGV[5] > 0 and apply_sums() or apply_groups()
+
 -- Setting an expiry costs half as much again as the write, so a key gets some seconds to spare and
--- is overwritten in place while they last. Formatting a number is slow too, so each is done once.
+-- keeps its expiry while they last. Formatting a number is slow too, so each is done once.
 local lifetimes, this_second = {}, floor(now / 1000000)
 for k = 1, #keys do
   local meter = changed[k]
   if meter then
-    local needed = meter.expiry(k) / 1000000 + grace
-    if needed <= expires[k] and not slices[k] then
-      call('SETRANGE', keys[k], '0', pack('<ddd', A[k], B[k], C[k]))
-    else
-      local second = min(max(floor(needed), this_second) + SPARE_SECONDS, LAST_SECOND)
+    local expiry, older, last = meter.expiry(k)
+    local needed, second = expiry / 1000000 + grace, expires[k]
+    if needed > second then
+      second = floor(needed > this_second and needed or this_second) + SPARE_SECONDS
+      if second > LAST_SECOND then second = LAST_SECOND end
       local lifetime = lifetimes[second] or string.format('%d', second - this_second)
       lifetimes[second] = lifetime
       local record = pack('<dddI4', A[k], B[k], C[k], second)
-      call('SET', keys[k], slices[k] and record .. slices[k] or record, 'EX', lifetime)
+      call('SET', keys[k], last and record .. older .. last or record, 'EX', lifetime)
+    elseif last then
+      call('SET', keys[k], pack('<dddI4', A[k], B[k], C[k], second) .. older .. last, 'KEEPTTL')
+    else
+      call('SETRANGE', keys[k], '0', pack('<ddd', A[k], B[k], C[k]))
     end
   end
 end
-return pack('<dd', now, admissions) .. table.concat(stored)
+reply[1] = pack('<dd', now, admissions) .. table.concat(heads)
+return reply

@@ -15,6 +15,7 @@ use redis::{
     RedisConnectionInfo, RedisFuture, RedisResult, TlsCertificates,
 };
 
+use super::flood::Refunds;
 use super::stand_in::StandIn;
 use crate::secret::Secret;
 use crate::store::Health;
@@ -38,6 +39,7 @@ pub struct RedisConfig {
     /// Offered to the store if it has no secret yet.
     pub(super) offered_secret: Secret,
     pub(super) stand_in: Arc<StandIn>,
+    pub(super) refunds: Arc<Refunds>,
     /// The health that any of the replica's stores last logged.
     pub(super) logged: Arc<Mutex<Option<Health>>>,
     database: i64,
@@ -148,6 +150,7 @@ impl RedisConfig {
             replica: getrandom::u64().map_err(io::Error::other)?,
             offered_secret: Secret::random()?,
             stand_in: Arc::new(StandIn::new(max_keys)),
+            refunds: Arc::default(),
             logged: Arc::default(),
             database: settings.db(),
             tls,

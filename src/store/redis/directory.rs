@@ -57,10 +57,7 @@ impl Directory for RedisStore {
     ) -> Result<(), StoreError> {
         let key = self.0.shared.names.meta(&format!("activity:{}", now / ACTIVITY_PERIOD));
         let mut commands = redis::pipe();
-        commands
-            .atomic()
-            .hset(&key, replica, summary)
-            .expire(&key, (3 * ACTIVITY_PERIOD / SECOND) as i64);
+        commands.hset(&key, replica, summary).expire(&key, (3 * ACTIVITY_PERIOD / SECOND) as i64);
         commands.exec_async(&mut self.meta_connection()?).await.map_err(failed)
     }
 

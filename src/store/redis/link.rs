@@ -258,7 +258,7 @@ impl Driver {
             let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or(asked);
             Times { now: None, not_after: self.state.lock().time.at(deadline), grace: 2 }
         };
-        let reply: Vec<u8> = match CHARGE
+        let reply: Vec<Vec<u8>> = match CHARGE
             .run(&mut connection, |command| {
                 batch.write_arguments(command, &self.shared.names, times)
             })

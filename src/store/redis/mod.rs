@@ -4,6 +4,7 @@ mod batch;
 mod config;
 mod directory;
 mod discovery;
+mod flood;
 mod keeper;
 mod link;
 mod names;
@@ -25,6 +26,7 @@ pub use config::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, Login, RedisConfig, TlsFiles};
 use super::{Group, Health, Outcome, PAGE, SHARDS, Store, StoreError, Verdict, View};
 use crate::secret::Secret;
 use crate::time::{Micros, micros};
+use flood::{Advice, Floods};
 use keeper::{Keeper, Routes};
 use link::Answer;
 use names::Names;
@@ -36,6 +38,7 @@ struct Inner {
     shared: Arc<Shared>,
     routes: ArcSwap<Routes>,
     known: Mutex<Known>,
+    floods: Floods,
 }
 
 /// What the links need too.
@@ -78,10 +81,16 @@ impl RedisStore {
             time: Estimate(config.clock.now(), Instant::now()),
             unfound: String::new(),
         };
+        let floods =
+            Floods::new(config.refunds.clone(), config.impose_clock.then(|| config.clock.clone()));
         let shared =
             Arc::new(Shared { names: Names::new(&config.prefix), config, trouble: Notify::new() });
-        let store =
-            Arc::new(Inner { shared, routes: ArcSwap::default(), known: Mutex::new(known) });
+        let store = Arc::new(Inner {
+            shared,
+            routes: ArcSwap::default(),
+            known: Mutex::new(known),
+            floods,
+        });
         let mut keeper = Keeper::new(&store);
         keeper.tend(&store).await;
         tokio::spawn(keeper.run(Arc::downgrade(&store)));
@@ -153,15 +162,21 @@ impl Inner {
         group: Arc<Group>,
         deadline: Instant,
     ) -> Result<Outcome, StoreError> {
-        if !self.routes.load().clustered
-            || group.keys().all(|(key, _)| key.shard() == group.shard())
-        {
-            self.apply_on_one_node(group, deadline).await
+        let turn = match self.floods.advise(&group, deadline).await {
+            Advice::Repeat(refusal) => return Ok(refusal),
+            Advice::Ask(turn) => turn,
+        };
+        let is_on_one_node = !self.routes.load().clustered
+            || group.keys().all(|(key, _)| key.shard() == group.shard());
+        let outcome = if is_on_one_node {
+            self.apply_on_one_node(&group, deadline).await
         } else if group.claim.is_some() {
             Box::pin(self.finish_in_parts(&group, deadline)).await
         } else {
             Box::pin(self.check_in_parts(&group, deadline)).await
-        }
+        };
+        self.floods.note(turn, &group, outcome.as_ref().ok());
+        outcome
     }
 
     /// On a timeout it also returns the answer that is still to come.
@@ -183,7 +198,7 @@ impl Inner {
 
     async fn apply_on_one_node(
         self: &Arc<Self>,
-        group: Arc<Group>,
+        group: &Arc<Group>,
         deadline: Instant,
     ) -> Result<Outcome, StoreError> {
         let (error, pending) = match self.ask(group.clone(), deadline).await {
@@ -194,13 +209,13 @@ impl Inner {
         if group.falls_back {
             let replicas = self.known.lock().replicas;
             let brief_slots = replicas > 1 || self.routes.load().clustered;
-            local = self.shared.config.stand_in.apply(&group, replicas, brief_slots, || self.now());
+            local = self.shared.config.stand_in.apply(group, replicas, brief_slots, || self.now());
         }
         let passed = local.as_ref().is_ok_and(|local| local.verdict == Verdict::Admitted);
         match pending {
-            None => self.make_up(&group, Err(error), passed),
+            None => self.make_up(group, Err(error), passed),
             Some(answer) => {
-                let store = self.clone();
+                let (store, group) = (self.clone(), group.clone());
                 tokio::spawn(async move {
                     store.make_up(&group, answer.await.unwrap_or(Err(StoreError::Lost)), passed)
                 });

@@ -16,9 +16,8 @@ pub const META: usize = SHARDS;
 /// whose slot is near the middle of the shard's part of the slots, so nodes that have equal ranges
 /// get equal work.
 pub static TAGS: LazyLock<Vec<(String, u16)>> = LazyLock::new(|| {
-    let slotted = |tag: String| {
-        (crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS as u16, tag)
-    };
+    let checksum = crc::Crc::<u16>::new(&crc::CRC_16_XMODEM);
+    let slotted = |tag: String| (checksum.checksum(tag.as_bytes()) % SLOTS as u16, tag);
     let width = SLOTS / SHARDS;
     let shards = (0..SHARDS).filter_map(|shard| {
         let mut candidates = (0_u32..).map(|number| slotted(format!("{number:x}")));

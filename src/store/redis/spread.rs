@@ -78,6 +78,7 @@ fn blank(whole: &Group) -> Outcome {
         now: u64::MAX,
         readings: vec![Reading::default(); whole.charges.len()],
         fault: None,
+        is_repeated: false,
     }
 }
 
@@ -97,7 +98,7 @@ impl Inner {
             } else {
                 part.doomed()
             });
-            let own = self.apply_on_one_node(group, deadline).await;
+            let own = self.apply_on_one_node(&group, deadline).await;
             if !own.as_ref().is_ok_and(|own| own.verdict == Verdict::Admitted) {
                 outcome.verdict = Verdict::Refused;
                 for (part, earlier) in charged.drain(..) {
@@ -127,7 +128,7 @@ impl Inner {
             let _ = self.correct_locally(&undoing, replicas);
         } else {
             // If this fails it is kept for later.
-            let _ = self.apply_on_one_node(Arc::new(undoing), deadline).await;
+            let _ = self.apply_on_one_node(&Arc::new(undoing), deadline).await;
         }
     }
 
@@ -138,9 +139,9 @@ impl Inner {
         deadline: Instant,
     ) -> Result<Outcome, StoreError> {
         let (mut outcome, parts) = (blank(whole), parts(whole));
-        let answers = join_all(
-            parts.iter().map(|part| self.apply_on_one_node(Arc::new(part.group.clone()), deadline)),
-        )
+        let answers = join_all(parts.iter().map(async |part| {
+            self.apply_on_one_node(&Arc::new(part.group.clone()), deadline).await
+        }))
         .await;
         let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
         parts.iter().zip(&answers).for_each(|(part, own)| part.fill_in(&mut outcome, own));

@@ -1,6 +1,6 @@
 //! What a replica does by itself while Redis cannot answer, and what it owes Redis afterwards.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -25,6 +25,7 @@ pub struct StandIn {
     /// Over all backlogs.
     owed: AtomicUsize,
     most_owed: usize,
+    last_used: AtomicU64,
 }
 
 #[derive(Default)]
@@ -51,17 +52,16 @@ impl StandIn {
             backlogs,
             owed: AtomicUsize::new(0),
             most_owed: max_keys,
+            last_used: AtomicU64::new(0),
         }
     }
 
-    /// A count that Redis has yet to hear more of is left as this replica has it.
+    /// No count is lowered while Redis may have yet to hear of a call that passed without it. Such
+    /// a call is owed only once its own batch has been answered, and no longer while that is sent.
     pub fn remember(&self, records: Vec<(Key, Meter, Cell)>, now: Micros) {
-        let is_settled = |key: Key, meter: Meter| {
-            self.owed.load(Ordering::Relaxed) == 0
-                || !self.backlogs[key.shard()].lock().debts.contains_key(&(key, meter))
-        };
-        self.counters
-            .copy(records.into_iter().filter(|(key, meter, _)| is_settled(*key, *meter)), now);
+        let is_settled = self.owed.load(Ordering::Relaxed) == 0
+            && now > self.last_used.load(Ordering::Relaxed) + HICCUP;
+        self.counters.copy(records, now, is_settled);
     }
 
     /// Admits one `weight`th of what each limit has left. With `brief_slots` they lapse within a
@@ -80,13 +80,14 @@ impl StandIn {
             }
         }
         let mut outcome = self.counters.apply(&group, weight.max(1), clock)?;
+        self.last_used.store(outcome.now, Ordering::Relaxed);
         outcome.readings.iter_mut().for_each(|reading| reading.local = true);
         Ok(outcome)
     }
 
     /// Notes an admitted group that Redis is known not to have applied.
     pub fn owe(&self, group: &Group, now: Micros) {
-        for (index, Charge { key, terms, stake }) in group.charges.iter().enumerate() {
+        for (index, Charge { key, terms, stake, .. }) in group.charges.iter().enumerate() {
             let mut backlog = self.backlogs[key.shard()].lock();
             if let (Link::Excess(_), Some(count)) =
                 (terms.link, index.checked_sub(1).and_then(|before| group.charges.get(before)))

@@ -51,14 +51,16 @@ impl World {
         }
     }
 
-    fn group(&mut self, now: Micros) -> Group {
-        let claim = (self.random.u8(..4) == 0).then(|| self.claim(now));
+    /// The script takes a short cut for a batch whose groups are all plain.
+    fn group(&mut self, now: Micros, is_plain: bool) -> Group {
+        let claim = (!is_plain && self.random.u8(..4) == 0).then(|| self.claim(now));
         let mut indexes: Vec<usize> = (0..KEYS).collect();
         self.random.shuffle(&mut indexes);
         indexes.truncate(self.random.usize(1..5));
         let charges = indexes.into_iter().enumerate().map(|(place, index)| {
             let (meter, random) = (self.meter(index, now), &mut self.random);
             let modes: &[Mode] = match (claim, random.u8(..3)) {
+                _ if is_plain => &[Mode::Enforce, Mode::Enforce, Mode::Record],
                 (Some(_), _) => {
                     &[Mode::TakeBack, Mode::TopUp, Mode::Renew, Mode::Record, Mode::Trip]
                 }
@@ -79,11 +81,11 @@ impl World {
                 key(self.first_key + index),
                 meter,
                 mode,
-                random.u64(..most),
+                random.u64(u64::from(is_plain)..most),
                 random.u64(..self.scale),
             );
             let figure = random.u64(..self.scale);
-            match random.u8(..if place == 0 { 1 } else { 12 }) {
+            match random.u8(..if place == 0 || is_plain { 1 } else { 12 }) {
                 1 => charge.linked(Link::Earned(random.u64(..5))),
                 2 => charge.linked(Link::Split),
                 3 => charge.linked(Link::Times(random.u64(..40))),
@@ -133,8 +135,10 @@ async fn assert_equal_to_memory(redis: Redis, seeds: std::ops::Range<u64>) {
             }
 
             // Groups that are sent together leave in one batch, in order.
-            let groups: Vec<_> =
-                (0..world.random.usize(1..8)).map(|_| Arc::new(world.group(now))).collect();
+            let is_plain = world.random.u8(..3) == 0;
+            let groups: Vec<_> = (0..world.random.usize(1..8))
+                .map(|_| Arc::new(world.group(now, is_plain)))
+                .collect();
             let outcomes =
                 join_all(groups.iter().map(|group| redis.apply(group.clone(), None))).await;
             for (group, outcome) in groups.into_iter().zip(outcomes) {

@@ -1,0 +1,51 @@
+//! What one limiter has counted since the last scrape. Each worker has its own limiter, so counting
+//! a call touches nothing that another core writes to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::latency::Latency;
+use super::series::Series;
+use crate::policy::Policy;
+
+#[derive(Clone, Copy)]
+pub enum Timer {
+    Decision,
+    Store,
+    /// envoyproxy/ratelimit's, for calls to its domains.
+    Response,
+}
+
+/// One for each [`Timer`].
+pub(super) type Latencies = [Latency; 3];
+
+/// The alignment keeps two workers' tallies off one cache line.
+#[repr(align(128))]
+pub struct Tally {
+    policy: Arc<Policy>,
+    counts: Mutex<(HashMap<Series, u64>, Latencies)>,
+}
+
+impl Tally {
+    pub(super) fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, counts: Mutex::default() }
+    }
+
+    pub fn count(&self, series: Series) {
+        *self.counts.lock().0.entry(series).or_default() += 1;
+    }
+
+    pub fn time(&self, timer: Timer, took: Duration) {
+        self.counts.lock().1[timer as usize].record(took);
+    }
+
+    /// Moves the counts to the current recorder, and the times to `totals`.
+    pub(super) fn export(&self, totals: &mut Latencies) {
+        let (counts, times) = std::mem::take(&mut *self.counts.lock());
+        counts.iter().for_each(|(series, calls)| series.export(*calls, &self.policy));
+        totals.iter_mut().zip(&times).for_each(|(total, own)| total.add(own));
+    }
+}
