@@ -65,7 +65,7 @@ pub(super) async fn answer(
             finish(limiter, &ticket.value, &request, deadline).await;
             Decision::default()
         }
-        None => limiter.check_and_hold(request, deadline).await,
+        None => limiter.check_and_hold(&mut request, deadline).await,
     };
     Ok(response(decision, call.descriptors.len()))
 }

@@ -12,32 +12,35 @@ impl Limiter {
     /// that long, or finds no seat to wait on, is refused.
     pub async fn check_and_hold<'p>(
         self: &'p Arc<Self>,
-        mut request: Request<'_>,
+        request: &mut Request<'_>,
         deadline: Deadline,
     ) -> Decision<'p> {
         let (started, view) = (Instant::now(), self.store.view());
         let time_left =
             deadline.map(|deadline| micros(deadline.saturating_duration_since(started)));
         request.patience = Patience::Waits(time_left.unwrap_or(Micros::MAX));
-        let mut plan = self.consult(&view, |context| engine::plan(context, &request));
+        let mut plan = self.consult(&view, |context| engine::plan(context, request));
 
         let seat = plan.may_delay().then(|| self.replica.seats.try_acquire());
         if let Some(Err(_)) = seat {
             request.patience = Patience::Waits(0);
-            plan = self.consult(&view, |context| engine::plan(context, &request));
+            plan = self.consult(&view, |context| engine::plan(context, request));
         }
-        let mut decision = self.decide(plan, &request, &view, started, deadline).await;
-        if let Some(limit) = decision.skipped {
+        self.decide(&mut plan, request, &view, started, deadline).await;
+        if let Some(limit) = plan.decision.skipped {
             self.replica.metrics.slots_skipped(&limit.name);
         }
-        if decision.delay > 0 {
-            let turn = Instant::now() + Duration::from_micros(decision.delay);
-            let mut waiting = Unclaimed { limiter: self, ticket: decision.ticket.take() };
-            tokio::time::sleep_until(deadline.map_or(turn, |deadline| deadline.min(turn)).into())
-                .await;
-            decision.ticket = waiting.ticket.take();
+        if plan.decision.delay > 0 {
+            Box::pin(self.hold(&mut plan.decision, deadline)).await;
         }
-        decision
+        plan.decision
+    }
+
+    async fn hold(self: &Arc<Self>, decision: &mut Decision<'_>, deadline: Deadline) {
+        let turn = Instant::now() + Duration::from_micros(decision.delay);
+        let mut waiting = Unclaimed { limiter: self, ticket: decision.ticket.take() };
+        tokio::time::sleep_until(deadline.map_or(turn, |deadline| deadline.min(turn)).into()).await;
+        decision.ticket = waiting.ticket.take();
     }
 }
 

@@ -63,8 +63,9 @@ impl Limiter {
     /// Decides a call and charges it. If the store fails, the route's `on_failure` decides.
     pub async fn check(&self, request: &Request<'_>, deadline: Deadline) -> Decision<'_> {
         let (started, view) = (Instant::now(), self.store.view());
-        let plan = self.consult(&view, |context| engine::plan(context, request));
-        self.decide(plan, request, &view, started, deadline).await
+        let mut plan = self.consult(&view, |context| engine::plan(context, request));
+        self.decide(&mut plan, request, &view, started, deadline).await;
+        plan.decision
     }
 
     /// Refuses a call that an edge could not read.
@@ -85,50 +86,43 @@ impl Limiter {
         })
     }
 
-    async fn decide<'p>(
+    /// Completes the plan's decision.
+    async fn decide(
         &self,
-        plan: Plan<'p>,
+        plan: &mut Plan<'_>,
         request: &Request<'_>,
         view: &View,
         started: Instant,
         deadline: Deadline,
-    ) -> Decision<'p> {
-        let Plan { mut decision, group, trial } = plan;
-        if !group.charges.is_empty() {
-            let group = Arc::new(group);
-            match self.apply(group.clone(), deadline).await {
-                Ok(outcome) => engine::decide(&mut decision, &group, &outcome),
-                Err(_) => engine::unavailable(&mut decision),
-            }
+    ) {
+        if self.charge(plan, deadline).await.is_err() {
+            engine::unavailable(&mut plan.decision);
         }
+        let decision = &mut plan.decision;
         if decision.is_allowed() {
-            self.post_notices(&decision, view);
-            if let Some(trial) = trial.filter(|_| !decision.degraded) {
-                Box::pin(self.observe(&mut decision, *trial, deadline)).await;
+            self.post_notices(decision, view);
+            // Observed limits have a group of their own, so they count just as they would if enforced.
+            if let Some(mut trial) = plan.trial.take().filter(|_| !decision.degraded)
+                && self.charge(&mut trial, deadline).await.is_ok()
+            {
+                decision.absorb(trial.decision);
             }
-            let ticket = Ticket::issue(&decision, view.replicas, |shard| {
+            let ticket = Ticket::issue(decision, view.replicas, |shard| {
                 self.replica.next_serial(if view.sharded { shard } else { 0 })
             });
             decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
         }
-        self.watch(&decision, request, view);
-        self.count(Series::of(&decision), started.elapsed());
-        decision
+        self.watch(decision, request, view);
+        self.count(Series::of(decision), started.elapsed());
     }
 
-    /// Observed limits have a group of their own, so they count just as they would if enforced.
-    async fn observe<'p>(
-        &self,
-        decision: &mut Decision<'p>,
-        mut trial: Plan<'p>,
-        deadline: Deadline,
-    ) {
-        if !trial.group.charges.is_empty() {
-            let group = Arc::new(trial.group);
-            let Ok(outcome) = self.apply(group.clone(), deadline).await else { return };
-            engine::decide(&mut trial.decision, &group, &outcome);
+    async fn charge(&self, plan: &mut Plan<'_>, deadline: Deadline) -> Result<(), StoreError> {
+        if !plan.group.charges.is_empty() {
+            let group = Arc::new(std::mem::take(&mut plan.group));
+            let outcome = self.apply(group.clone(), deadline).await?;
+            engine::decide(&mut plan.decision, &group, &outcome);
         }
-        decision.absorb(trial.decision);
+        Ok(())
     }
 
     async fn apply(&self, group: Arc<Group>, deadline: Deadline) -> Result<Outcome, StoreError> {

@@ -40,7 +40,7 @@ pub async fn forward_auth(
     let entries = named.flat_map(|(key, header)| all(header).map(move |value| (key, value)));
     let mut request = Request::with(&domain, entries.chain(addresses));
     request.will_finish = false;
-    let decision = limiter.check_and_hold(request, None).await;
+    let decision = limiter.check_and_hold(&mut request, None).await;
 
     let mut response = Response::new(Body::empty());
     if decision.is_allowed() {
