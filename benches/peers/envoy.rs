@@ -1,4 +1,5 @@
-//! Requests through a real Envoy that answers them itself, with and without a decision first.
+//! Requests through a real Envoy, with and without a decision. Its upstream is another listener of
+//! the same Envoy.
 
 use std::thread;
 use std::time::Duration;
@@ -55,29 +56,28 @@ fn config(port: u16, asked: Option<&Contender>, service_port: u16) -> Value {
     }});
     let router =
         json!({ "name": "router", "typed_config": { "@type": kind("http.router.v3.Router") } });
-    let manager = json!({
-        "@type": kind("network.http_connection_manager.v3.HttpConnectionManager"),
-        "stat_prefix": "app",
-        "http_filters": asked.map(|_| limit).into_iter().chain([router]).collect::<Value>(),
-        "route_config": { "virtual_hosts": [{
-            "name": "app",
-            "domains": ["*"],
-            "rate_limits": descriptors,
-            "routes": [{ "match": { "prefix": "/" }, "direct_response": { "status": 200 } }],
-        }]},
-    });
+    let listener = |port: u16, filters: Value, mut route: Value| {
+        route["match"] = json!({ "prefix": "/" });
+        let host = json!({ "name": "app", "domains": ["*"], "rate_limits": descriptors, "routes": [route] });
+        let manager = json!({
+            "@type": kind("network.http_connection_manager.v3.HttpConnectionManager"),
+            "stat_prefix": "app",
+            "http_filters": filters,
+            "route_config": { "virtual_hosts": [host] },
+        });
+        json!({ "address": address(port), "filter_chains": [{ "filters": [{ "name": "http", "typed_config": manager }] }] })
+    };
+    let cluster = |name: &str, port: u16| {
+        let endpoints = json!([{ "lb_endpoints": [{ "endpoint": { "address": address(port) } }] }]);
+        json!({ "name": name, "http2_protocol_options": {}, "load_assignment": { "cluster_name": name, "endpoints": endpoints } })
+    };
+    let (app_port, filters) =
+        (free_port(), asked.map(|_| limit).into_iter().chain([router.clone()]));
     json!({ "static_resources": {
-        "listeners": [{
-            "address": address(port),
-            "filter_chains": [{ "filters": [{ "name": "http", "typed_config": manager }] }],
-        }],
-        "clusters": [{
-            "name": "limits",
-            "http2_protocol_options": {},
-            "load_assignment": {
-                "cluster_name": "limits",
-                "endpoints": [{ "lb_endpoints": [{ "endpoint": { "address": address(service_port) } }] }],
-            },
-        }],
+        "listeners": [
+            listener(app_port, json!([router]), json!({ "direct_response": { "status": 200 } })),
+            listener(port, filters.collect(), json!({ "route": { "cluster": "app" } })),
+        ],
+        "clusters": [cluster("app", app_port), cluster("limits", service_port)],
     }})
 }

@@ -67,30 +67,37 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 /// For a decision or a settlement that the store has applied.
 pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Notice)) {
     let Some(domain) = decision.domain else { return };
-    for standing in decision.standings.iter().filter(|each| {
+    let quotas = decision.standings.iter().filter(|each| {
         each.amount > 0
             && !each.limit.is_observed()
             && matches!(each.allowance.kind, Kind::Quota { .. })
-    }) {
-        let Standing { limit, allowance, used, size, amount, .. } = *standing;
-        let tenant = decision.tenant.as_ref().filter(|_| limit.per.contains(&AttributeId::TENANT));
+    });
+    let tenant_of = |standing: &Standing| {
+        decision.tenant.as_ref().filter(|_| standing.limit.per.contains(&AttributeId::TENANT))
+    };
+
+    // A note for the longest quota outlasts any for the others, and the broadest count needs fewest.
+    let of_tenant = quotas.clone().filter_map(|standing| Some((standing, tenant_of(standing)?)));
+    if let Some((standing, tenant)) = of_tenant.max_by_key(|(each, _)| (each.allowance.period(), each.used / each.amount))
         // The time's last digits serve as dice.
-        if let Some(tenant) =
-            tenant.filter(|_| decision.now.is_multiple_of(used / amount / SURE_NOTES + 1))
-        {
-            let until = decision.now + 3 * allowance.period().unwrap_or(0);
-            let consumer = Consumer {
-                tenant: tenant.clone(),
-                plan: decision.named_plan.map(|plan| plan.name.clone()),
-                until,
-            };
-            emit(Notice::Consumer { domain: domain.name.clone(), consumer });
-        }
+        && decision.now.is_multiple_of(standing.used / standing.amount / SURE_NOTES + 1)
+    {
+        let consumer = Consumer {
+            tenant: tenant.clone(),
+            plan: decision.named_plan.map(|plan| plan.name.clone()),
+            until: decision.now + 3 * standing.allowance.period().unwrap_or(0),
+        };
+        emit(Notice::Consumer { domain: domain.name.clone(), consumer });
+    }
+
+    for standing in quotas {
+        let Standing { limit, allowance, used, size, amount, .. } = *standing;
         let added = if standing.local { amount.saturating_mul(replicas) } else { amount };
         for (event, threshold) in marks(limit, allowance, size)
             .filter(|(_, mark)| (used.saturating_sub(added) + 1..=used).contains(mark))
         {
-            let tenant = tenant.map(|tenant| String::from_utf8_lossy(tenant).into_owned());
+            let tenant =
+                tenant_of(standing).map(|tenant| String::from_utf8_lossy(tenant).into_owned());
             let event = QuotaEvent {
                 event,
                 domain: domain.name.clone(),

@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use h2::{Ping, PingPong};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use super::connection::HANDSHAKE_TIME;
@@ -47,7 +48,8 @@ pub async fn serve(
         // All that has arrived is taken first, so that the answers leave in one write.
         while let Poll::Ready(accepted) = connection.poll_accept(task) {
             let Some(Ok((request, reply))) = accepted else { return Poll::Ready(()) };
-            calls.push(port.answer(request, reply));
+            // Under Tokio's budget for one task, a few calls would be served again and again and the rest starve.
+            calls.push(unconstrained(port.answer(request, reply)));
         }
         while calls.poll_next_unpin(task) == Poll::Ready(Some(())) {}
         vanished.poll_unpin(task)

@@ -198,7 +198,7 @@ impl Table {
         }
     }
 
-    /// Forgets the least valuable of a few records, but not the spared ones.
+    /// Forgets the first empty record that it meets or the least valuable of a few, but no spared one.
     fn evict(&mut self, spared: &[Key], now: Micros) -> Result<(), StoreError> {
         let mut victim = (Worth::Binding, None);
         for _ in 0..EVICTION_SAMPLE {
@@ -207,6 +207,9 @@ impl Table {
                 && !spared.contains(key)
             {
                 victim = (entry.worth(now), Some(index));
+                if entry.keep_until <= now {
+                    break;
+                }
             }
         }
         self.entries.swap_remove_index(victim.1.ok_or(StoreError::Full)?);

@@ -31,7 +31,9 @@ pub struct Times {
 pub struct Batch {
     /// A claim's keys have no sum.
     keys: IndexMap<Key, Option<Sum>, RandomState>,
-    terms: IndexSet<Terms, RandomState>,
+    meters: IndexSet<Meter, RandomState>,
+    /// Each with the place of its meter.
+    terms: IndexMap<Terms, usize, RandomState>,
     words: Vec<u8>,
     claims: Vec<u8>,
     claim_count: u16,
@@ -45,8 +47,8 @@ pub struct Batch {
 /// All charges on one key as one. If every key's fits, every group of a plain batch passes.
 #[derive(Clone, Copy)]
 struct Sum {
-    /// The place of the first charge's terms, which have the meter.
-    terms: usize,
+    /// The place of the first charge's.
+    meter: usize,
     amount: u64,
     ceiling: u64,
 }
@@ -85,16 +87,19 @@ impl Batch {
             let Terms { amount, ceiling, mode, link, .. } = charge.terms;
             self.is_intricate |=
                 amount == 0 || link != Link::None || !matches!(mode, Mode::Enforce | Mode::Record);
-            let (terms, entry) =
-                (self.terms.insert_full(charge.terms).0, self.keys.entry(charge.key));
+            let entry = self.terms.entry(charge.terms);
+            let (terms, meter) = (
+                entry.index(),
+                *entry.or_insert_with(|| self.meters.insert_full(charge.terms.meter).0),
+            );
+            let entry = self.keys.entry(charge.key);
             let place = entry.index();
             let sum =
-                entry.or_default().get_or_insert(Sum { terms, amount: 0, ceiling: MAX_AMOUNT });
+                entry.or_default().get_or_insert(Sum { meter, amount: 0, ceiling: MAX_AMOUNT });
             sum.amount = sum.amount.saturating_add(amount);
             sum.ceiling =
                 if mode == Mode::Enforce { ceiling.min(sum.ceiling) } else { sum.ceiling };
-            self.is_intricate |=
-                sum.terms != terms && self.terms[sum.terms].meter != charge.terms.meter;
+            self.is_intricate |= sum.meter != meter;
             self.places.push(place);
             self.words.put_u16_le(number(place));
             self.words.put_u16_le(number(terms));
@@ -125,10 +130,18 @@ impl Batch {
             names.write(*key, &mut name);
             command.arg(&name);
         }
-        let (mut head, mut terms) = (Vec::new(), Vec::new());
+        let [mut head, mut meters, mut terms] =
+            [24, 33 * self.meters.len(), 29 * self.terms.len()].map(Vec::with_capacity);
         put_doubles(&mut head, [times.now.unwrap_or(0), times.not_after, times.grace]);
-        self.terms.iter().for_each(|each| put_terms(&mut terms, each));
-        command.arg(head).arg(terms).arg(&self.words).arg(&self.claims).arg(self.sums());
+        self.meters.iter().for_each(|meter| put_meter(&mut meters, *meter));
+        self.terms.iter().for_each(|(each, meter)| put_terms(&mut terms, each, *meter));
+        command
+            .arg(head)
+            .arg(meters)
+            .arg(terms)
+            .arg(&self.words)
+            .arg(&self.claims)
+            .arg(self.sums());
     }
 
     fn sums(&self) -> Vec<u8> {
@@ -138,7 +151,7 @@ impl Batch {
         let mut out = Vec::with_capacity(2 + 18 * self.keys.len());
         out.put_u16_le(self.group_count);
         for sum in self.keys.values().flatten() {
-            out.put_u16_le(number(sum.terms));
+            out.put_u16_le(number(sum.meter));
             put_doubles(&mut out, [sum.amount, sum.ceiling]);
         }
         out
@@ -155,7 +168,7 @@ impl Batch {
         let mut reply = parts.next().ok_or(BadReply)?;
         let (now, admissions) = (get_double(&mut reply)?, get_double(&mut reply)?);
         let mut cells = Vec::with_capacity(self.keys.len());
-        let meter = |sum: &Option<Sum>| sum.map(|sum| self.terms[sum.terms].meter);
+        let meter = |sum: &Option<Sum>| sum.map(|sum| self.meters[sum.meter]);
         for sum in self.keys.values() {
             let has_slices = meter(sum).is_some_and(Meter::has_slices);
             cells.push(Cell {
@@ -195,8 +208,8 @@ fn put_doubles<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
     numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
 }
 
-fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
-    let (kind, shape) = match terms.meter {
+fn put_meter(out: &mut Vec<u8>, meter: Meter) {
+    let (kind, shape) = match meter {
         Meter::Bucket { count, period } => (1, [count.max(1), period.max(1), 0, 0]),
         Meter::Fixed { length } => (2, [length, 0, 0, 0]),
         Meter::Weighted { length } => (3, [length, 0, 0, 0]),
@@ -205,6 +218,11 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
         Meter::Slots { hold } => (6, [hold, 0, 0, 0]),
         Meter::Mark { length } => (7, [length, 0, 0, 0]),
     };
+    out.put_u8(kind);
+    put_doubles(out, shape);
+}
+
+fn put_terms(out: &mut Vec<u8>, terms: &Terms, meter: usize) {
     let (link, factor) = match terms.link {
         Link::None => (0, 0),
         Link::Earned(each) => (1, each),
@@ -213,8 +231,7 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
         Link::Otherwise(lower) => (4, lower),
         Link::Excess(mark) => (5, mark),
     };
-    out.put_u8(kind);
-    put_doubles(out, shape);
+    out.put_u16_le(number(meter));
     out.put_slice(&[u8::from(matches!(terms.meter, Meter::Slots { .. })), terms.mode as u8, link]);
     put_doubles(out, [factor, terms.amount, terms.ceiling]);
 }

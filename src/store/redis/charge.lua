@@ -3,18 +3,14 @@
 -- It returns the records as it found them, and the replica works out the readings from those:
 -- replicas scale out, and this shard does not.
 --
--- ARGV: 1 the times, 2 the distinct terms, 3 the groups, 4 the claims, 5 the sums (see batch.rs).
+-- ARGV: 1 the times, 2 the meters, 3 the terms, 4 the groups, 5 the claims, 6 the sums (see batch.rs).
 
 local keys, call, pack, read, sub = KEYS, redis.call, struct.pack, struct.unpack, string.sub
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local MAX_AMOUNT = 999999999999999
-local MAX_USED = 4 * MAX_AMOUNT
+local MAX_USED = 4 * 999999999999999
 local LAST_SECOND = 2 ^ 32 - 1
 local SPARE_SECONDS = 10
-local ENFORCE, OBSERVE, SAMPLE, FOLLOW, TRIP = 1, 2, 4, 5, 6
-local REFUND, TAKE_BACK, TOP_UP, RENEW, REPLACE = 7, 8, 9, 10, 11
-local EARNED, SPLIT, TIMES, OTHERWISE, EXCESS = 1, 2, 3, 4, 5
 local BLANK = string.rep('\0', 28)
 local LONGEST_JOINED = 92
 
@@ -229,69 +225,74 @@ local function new_meter(kind, p1, p2, p3, p4)
   return mark(p1)
 end
 
-local terms, meters = {}, {}
-for place = 1, #ARGV[2], 60 do
-  local shape = sub(ARGV[2], place, place + 32)
-  meters[shape] = meters[shape] or new_meter(read('<Bdddd', shape))
-  local slots, mode, link, factor, amount, ceiling = read('<BBBddd', ARGV[2], place + 33)
-  terms[#terms + 1] = {
-    meter = meters[shape], slots = slots == 1, mode = mode, amount = amount, ceiling = ceiling,
-    link = link > 0 and link, factor = factor,
-  }
-end
+local meters, late = {}, now > not_after
+for n = 1, #ARGV[2] / 33 do meters[n] = new_meter(read('<Bdddd', ARGV[2], n * 33 - 32)) end
 
-local function linked(t, used_before, fits_before)
-  local link, amount, ceiling = t.link, t.amount, t.ceiling
-  if link == EARNED then return amount, max(ceiling, min(t.factor * used_before, MAX_AMOUNT)) end
-  if link == SPLIT then return amount, ceil(ceiling / max(2, used_before)) end
-  if link == TIMES then
-    amount = min(amount * max(1, used_before), MAX_AMOUNT)
-    return amount, max(ceiling, min(amount * t.factor, MAX_AMOUNT))
-  end
-  return amount, link == OTHERWISE and not fits_before and t.factor or ceiling
-end
-
--- The part of the amount that lies above the mark, given the charge before as it stands now.
-local function excess(t, k, before, issued)
-  local meter, is_amendment = before.meter, before.mode == TAKE_BACK or before.mode == TOP_UP
-  local level = is_amendment and meter.used_at and meter.used_at(k, issued) or meter.used(k)
-  if t.mode == REFUND or t.mode == TAKE_BACK then level = level + t.amount end
-  return max(0, min(t.amount, level - t.factor))
-end
-
--- Returns when the ticket was issued and when it last took its slots, if it is still open.
-local function claim(number)
-  local ledger, lease, bit, issued, life, renew_within = read('<HHBddd', ARGV[4], number * 29 - 28)
-  -- Without a ledger there is nothing to claim, and the time is given.
-  if ledger == 0 then return issued, issued end
-  local taken = max(B[lease], issued)
-  if now >= taken + (renew_within > 0 and renew_within or life) then return end
-  local word, value = bit < 48 and B or C, 2 ^ (bit % 48)
-  if floor(word[ledger] / value) % 2 == 1 then return end
-  local k, latest = ledger, max(now, taken)
-  if renew_within > 0 then k, B[lease] = lease, latest else word[ledger] = word[ledger] + value end
-  meters.claims = meters.claims or mark(0)
-  A[k], changed[k] = max(A[k], latest + life), meters.claims
-  return issued, taken
-end
-
-local function change(k, t, amount, at)
-  local meter, mode = t.meter, t.mode
-  if mode == REFUND then return meter.refund(k, at, amount) end
-  if mode == TOP_UP then return meter.top_up(k, at, amount) end
-  if mode == TAKE_BACK or mode == RENEW then meter.take_back(k, at, amount) end
-  if mode == REPLACE then
-    A[k], B[k], C[k], slices[k], first[k], fresh[k] = 0, 0, 0, '', 1, nil
-    meter.used(k)
-  end
-  if mode ~= TAKE_BACK then meter.add(k, at, amount) end
-end
-
-local late = now > not_after
-
--- Each group is its number of charges, its claim or 0, and a key and terms for each charge.
+-- Its helpers are inside, since Lua makes them anew for every batch that gets to them.
 local function apply_groups()
-  local groups = { read('<' .. string.rep('H', #ARGV[3] / 2), ARGV[3]) }
+  local MAX_AMOUNT = MAX_USED / 4
+  local ENFORCE, OBSERVE, SAMPLE, FOLLOW, TRIP = 1, 2, 4, 5, 6
+  local REFUND, TAKE_BACK, TOP_UP, RENEW, REPLACE = 7, 8, 9, 10, 11
+  local EARNED, SPLIT, TIMES, OTHERWISE, EXCESS = 1, 2, 3, 4, 5
+
+  local terms, claims = {}, nil
+  for place = 1, #ARGV[3], 29 do
+    local meter, slots, mode, link, factor, amount, ceiling = read('<HBBBddd', ARGV[3], place)
+    terms[#terms + 1] = {
+      meter = meters[meter], slots = slots == 1, mode = mode, amount = amount, ceiling = ceiling,
+      link = link > 0 and link, factor = factor,
+    }
+  end
+
+  local function linked(t, used_before, fits_before)
+    local link, amount, ceiling = t.link, t.amount, t.ceiling
+    if link == EARNED then return amount, max(ceiling, min(t.factor * used_before, MAX_AMOUNT)) end
+    if link == SPLIT then return amount, ceil(ceiling / max(2, used_before)) end
+    if link == TIMES then
+      amount = min(amount * max(1, used_before), MAX_AMOUNT)
+      return amount, max(ceiling, min(amount * t.factor, MAX_AMOUNT))
+    end
+    return amount, link == OTHERWISE and not fits_before and t.factor or ceiling
+  end
+
+  -- The part of the amount that lies above the mark, given the charge before as it stands now.
+  local function excess(t, k, before, issued)
+    local meter, is_amendment = before.meter, before.mode == TAKE_BACK or before.mode == TOP_UP
+    local level = is_amendment and meter.used_at and meter.used_at(k, issued) or meter.used(k)
+    if t.mode == REFUND or t.mode == TAKE_BACK then level = level + t.amount end
+    return max(0, min(t.amount, level - t.factor))
+  end
+
+  -- Returns when the ticket was issued and when it last took its slots, if it is still open.
+  local function claim(number)
+    local ledger, lease, bit, issued, life, renew_within = read('<HHBddd', ARGV[5], number * 29 - 28)
+    -- Without a ledger there is nothing to claim, and the time is given.
+    if ledger == 0 then return issued, issued end
+    local taken = max(B[lease], issued)
+    if now >= taken + (renew_within > 0 and renew_within or life) then return end
+    local word, value = bit < 48 and B or C, 2 ^ (bit % 48)
+    if floor(word[ledger] / value) % 2 == 1 then return end
+    local k, latest = ledger, max(now, taken)
+    if renew_within > 0 then k, B[lease] = lease, latest else word[ledger] = word[ledger] + value end
+    claims = claims or mark(0)
+    A[k], changed[k] = max(A[k], latest + life), claims
+    return issued, taken
+  end
+
+  local function change(k, t, amount, at)
+    local meter, mode = t.meter, t.mode
+    if mode == REFUND then return meter.refund(k, at, amount) end
+    if mode == TOP_UP then return meter.top_up(k, at, amount) end
+    if mode == TAKE_BACK or mode == RENEW then meter.take_back(k, at, amount) end
+    if mode == REPLACE then
+      A[k], B[k], C[k], slices[k], first[k], fresh[k] = 0, 0, 0, '', 1, nil
+      meter.used(k)
+    end
+    if mode ~= TAKE_BACK then meter.add(k, at, amount) end
+  end
+
+  -- Each group is its number of charges, its claim or 0, and a key and terms for each charge.
+  local groups = { read('<' .. string.rep('H', #ARGV[4] / 2), ARGV[4]) }
   local admissions, place, fit, amounts = 0, 1, {}, {}
   while place < #groups do
     local from, to, ticket = place + 2, place + groups[place] * 2, groups[place + 1]
@@ -339,21 +340,23 @@ local function apply_groups()
 end
 
 -- In most batches every call is plain and passes. Then one step for each key does the same.
-local function apply_sums()
-  local sums = { read('<H' .. string.rep('Hdd', #keys), ARGV[5]) }
+local admissions = false
+if #ARGV[6] > 0 and not late then
+  local sums = { read('<H' .. string.rep('Hdd', #keys), ARGV[6]) }
+  admissions = sums[1]
   for k = 1, #keys do
     local i = 3 * k
-    if terms[sums[i - 1]].meter.used(k) + sums[i] > sums[i + 1] then return end
+    if meters[sums[i - 1]].used(k) + sums[i] > sums[i + 1] then
+      admissions = false
+      break
+    end
   end
-  for k = 1, #keys do
-    local meter = terms[sums[3 * k - 1]].meter
-    meter.add(k, now, sums[3 * k])
-    changed[k] = meter
+  for k = 1, admissions and #keys or 0 do
+    changed[k] = meters[sums[3 * k - 1]]
+    changed[k].add(k, now, sums[3 * k])
   end
-  return sums[1]
 end
-
-local admissions = not late and #ARGV[5] > 0 and apply_sums() or apply_groups()
+admissions = admissions or apply_groups()
 
 -- Setting an expiry costs half as much again as the write, so a key gets some seconds to spare and
 -- keeps its expiry while they last. Formatting a number is slow too, so each is done once.
