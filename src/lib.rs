@@ -1,5 +1,7 @@
 //! weir decides whether a call may pass, by layered limits that are exact across replicas.
 //!
+//! The library is [`client`]. Turn the default features off, and choose from these:
+//!
 //! | Feature | Gives |
 //! |---|---|
 //! | `client` | [`client::Client`] for a running weir, and [`client::LimitLayer`] for axum and tonic |
@@ -7,36 +9,56 @@
 //! | `embedded` | `Client::embedded`, the limiter in your own process |
 //! | `server` (default) | All of these, and the `weir` command |
 
+#![warn(missing_docs)]
+
 #[cfg(feature = "client")]
 pub mod client;
 
-/// Messages and services generated from proto/.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/apps.md")]
+struct ExamplesInTheManual;
+
+// What is hidden is public only for the command, the tests and the benchmarks, and changes freely.
+
+#[doc(hidden)]
 #[allow(clippy::all)]
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/proto.rs"));
 }
 
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod api;
 #[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod engine;
+#[cfg(feature = "server")]
+mod json;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod limiter;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod policy;
 #[cfg(feature = "server")]
 mod replay;
 #[cfg(feature = "server")]
 mod report;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod secret;
 #[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod server;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod store;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod telemetry;
 #[cfg(feature = "embedded")]
+#[doc(hidden)]
 pub mod time;

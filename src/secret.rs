@@ -9,10 +9,12 @@ use siphasher::sip128::SipHasher24;
 
 const SHORTEST_TEXT: usize = 16;
 
+/// What counters' names and tickets depend on. All replicas need the same one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Secret([u8; 16]);
 
 impl Secret {
+    #[doc(hidden)]
     pub fn random() -> io::Result<Self> {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes).map_err(io::Error::other)?;

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{body, headers, patience, report_life};
-use crate::engine::{Decision, Intent, Request};
+use crate::engine::{Decision, Request};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::proto::weir::v1::{
-    AmountRequest, AmountResponse, Attribute, CheckRequest, CheckResponse, FinishRequest,
-    FinishResponse, Header, LimitStatus, RenewRequest, RenewResponse, UtilisationRequest,
-    UtilisationResponse,
+    Attribute, CheckRequest, CheckResponse, FinishRequest, FinishResponse, Header, LimitStatus,
+    RenewRequest, RenewResponse, UtilisationRequest, UtilisationResponse,
+};
+#[cfg(feature = "server")]
+use crate::{
+    engine::Intent,
+    proto::weir::v1::{AmountRequest, AmountResponse},
 };
 
 type Answer<T> = Result<T, Status>;
@@ -44,23 +48,9 @@ pub async fn renew(
     Ok(RenewResponse {})
 }
 
-pub async fn charge(
-    limiter: &Arc<Limiter>,
-    call: &AmountRequest,
-    deadline: Deadline,
-) -> Answer<AmountResponse> {
-    amend(limiter, call, Intent::Charge, deadline).await
-}
-
-pub async fn refund(
-    limiter: &Arc<Limiter>,
-    call: &AmountRequest,
-    deadline: Deadline,
-) -> Answer<AmountResponse> {
-    amend(limiter, call, Intent::Refund, deadline).await
-}
-
-async fn amend(
+/// A charge or a refund.
+#[cfg(feature = "server")]
+pub async fn amend(
     limiter: &Limiter,
     call: &AmountRequest,
     intent: Intent,

@@ -1,34 +1,14 @@
 //! The commands that call a running weir's admin API.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use reqwest::{Method, Url};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Outcome;
+use super::target::Target;
 use crate::policy::{AttributeType, KeyDigest};
-use crate::secret::read_word;
-
-#[derive(Args)]
-pub struct Target {
-    /// The admin port of a running weir
-    #[arg(
-        long,
-        env = "WEIR_ADMIN",
-        value_name = "ADDR",
-        default_value = "127.0.0.1:6070",
-        global = true
-    )]
-    admin: String,
-    /// A file with the admin token
-    #[arg(long, env = "WEIR_ADMIN_TOKEN_FILE", value_name = "PATH", global = true)]
-    admin_token_file: Option<PathBuf>,
-    /// The domain, if the policy has more than one
-    #[arg(long, env = "WEIR_DOMAIN", global = true)]
-    pub domain: Option<String>,
-}
 
 #[derive(Args)]
 pub struct Expiry {
@@ -136,25 +116,26 @@ pub enum KeyCommand {
         expiry: Expiry,
     },
     /// Forget a key, which then counts as anonymous
-    Remove { digest: KeyDigest },
+    Remove {
+        /// If left out, the key itself is read from standard input
+        digest: Option<KeyDigest>,
+    },
 }
 
 pub async fn run(command: Command) -> Outcome {
     match command {
         Command::Tenant { tenant, target } => {
-            target.call(Method::GET, &["tenants", &tenant], None, None).await
+            target.call(Method::GET, &["tenants", &tenant], None).await
         }
         Command::Override(Remote { target, command }) => match command {
             OverrideCommand::Set { tenant, limit, value, expiry } => {
                 let body = expiry.onto(json!({ "value": yaml_serde::from_str::<Value>(&value)? }));
                 target
-                    .call(Method::PUT, &["tenants", &tenant, "overrides", &limit], None, Some(body))
+                    .call(Method::PUT, &["tenants", &tenant, "overrides", &limit], Some(body))
                     .await
             }
             OverrideCommand::Remove { tenant, limit } => {
-                target
-                    .call(Method::DELETE, &["tenants", &tenant, "overrides", &limit], None, None)
-                    .await
+                target.call(Method::DELETE, &["tenants", &tenant, "overrides", &limit], None).await
             }
         },
         Command::Plan(Remote { target, command }) => match command {
@@ -162,10 +143,10 @@ pub async fn run(command: Command) -> Outcome {
                 let body = expiry.onto(
                     json!({ "plan": plan, "time_zone": time_zone, "billing_day": billing_day }),
                 );
-                target.call(Method::PUT, &["tenants", &tenant, "plan"], None, Some(body)).await
+                target.call(Method::PUT, &["tenants", &tenant, "plan"], Some(body)).await
             }
             PlanCommand::Remove { tenant } => {
-                target.call(Method::DELETE, &["tenants", &tenant, "plan"], None, None).await
+                target.call(Method::DELETE, &["tenants", &tenant, "plan"], None).await
             }
         },
         Command::Key(Remote { target, command }) => {
@@ -174,28 +155,32 @@ pub async fn run(command: Command) -> Outcome {
                 KeyCommand::Set { tenant, digest, plan, revoked, expiry } => {
                     let digest = digest.map_or_else(digest_of_input, Ok)?;
                     let key = expiry.onto(json!({ "digest": digest, "tenant": tenant, "plan": plan, "revoked": revoked }));
-                    target.call(Method::POST, &["keys"], None, Some(json!([key]))).await
+                    target.call(Method::POST, &["keys"], Some(json!([key]))).await
                 }
                 KeyCommand::Remove { digest } => {
-                    target.call(Method::DELETE, &["keys", &digest.to_string()], None, None).await
+                    let digest = digest.map_or_else(digest_of_input, Ok)?;
+                    target.call(Method::DELETE, &["keys", &digest.to_string()], None).await
                 }
             }
         }
         Command::Usage { tenant: Some(tenant), target, .. } => {
-            target.call(Method::GET, &["tenants", &tenant, "usage"], None, None).await
+            target.call(Method::GET, &["tenants", &tenant, "usage"], None).await
         }
         Command::Usage { tenant: None, last, csv, target } => {
-            let query = format!(
-                "period={}&format={}",
-                if last { "last" } else { "current" },
-                if csv { "csv" } else { "json" }
-            );
-            target.call(Method::GET, &["usage"], Some(&query), None).await
+            let query = [
+                ("period", if last { "last" } else { "current" }),
+                ("format", if csv { "csv" } else { "json" }),
+            ];
+            let mut export =
+                target.send(target.request(Method::GET, &["usage"]).await?.query(&query)).await?;
+            while let Some(part) = export.chunk().await? {
+                io::stdout().write_all(&part)?;
+            }
+            Ok(())
         }
         Command::Reset { attributes, limit, target } => {
-            let body =
-                json!({ "attributes": attributes.into_iter().collect::<Value>(), "limit": limit });
-            target.call(Method::POST, &["reset"], None, Some(body)).await
+            let body = json!({ "attributes": super::as_object(attributes)?, "limit": limit });
+            target.call(Method::POST, &["reset"], Some(body)).await
         }
     }
 }
@@ -218,82 +203,4 @@ impl Expiry {
         }
         body
     }
-}
-
-impl Target {
-    /// Calls a path below the domain's, and prints the answer. One with a query is an export.
-    async fn call(
-        &self,
-        method: Method,
-        path: &[&str],
-        query: Option<&str>,
-        body: Option<Value>,
-    ) -> Outcome {
-        let mut answer = self.ask(method, path, query, body).await?;
-        if query.is_some() {
-            while let Some(part) = answer.chunk().await? {
-                io::stdout().write_all(&part)?;
-            }
-        } else if answer.status() != reqwest::StatusCode::NO_CONTENT {
-            writeln!(io::stdout(), "{:#}", answer.json::<Value>().await?)?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn ask(
-        &self,
-        method: Method,
-        path: &[&str],
-        query: Option<&str>,
-        body: Option<Value>,
-    ) -> Result<reqwest::Response, Box<dyn std::error::Error>> {
-        let domain = match &self.domain {
-            Some(domain) => domain.clone(),
-            None => {
-                let mut listed: Value =
-                    self.send(Method::GET, &[], None, None).await?.json().await?;
-                super::only_domain(serde_json::from_value(listed["domains"].take())?)?
-            }
-        };
-        self.send(method, &[&[&*domain], path].concat(), query, body).await
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        path: &[&str],
-        query: Option<&str>,
-        body: Option<Value>,
-    ) -> Result<reqwest::Response, Box<dyn std::error::Error>> {
-        let mut url = match &self.admin {
-            url if url.contains("://") => Url::parse(url)?,
-            address => Url::parse(&format!("http://{}", super::address(address)?))?,
-        };
-        url.path_segments_mut()
-            .map_err(|()| "--admin takes an address")?
-            .pop_if_empty()
-            .extend(["v1", "domains"])
-            .extend(path);
-        url.set_query(query);
-        let mut request = reqwest::Client::builder().no_proxy().build()?.request(method, url);
-        if let Some(path) = &self.admin_token_file {
-            request = request.bearer_auth(read_word(path)?);
-        }
-        if let Some(body) = body {
-            request = request.json(&body);
-        }
-        let answer = request.send().await.map_err(|error| {
-            format!("no weir answers at {}: {}", self.admin, root_cause(&error))
-        })?;
-        if answer.status().is_success() {
-            return Ok(answer);
-        }
-        let text = answer.text().await?;
-        let problem: Value = serde_json::from_str(&text).unwrap_or_default();
-        Err(problem["detail"].as_str().unwrap_or(&text).into())
-    }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

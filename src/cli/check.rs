@@ -1,15 +1,29 @@
 //! `weir check`.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::Outcome;
-use crate::policy::{Policy, TreeSettings};
+use crate::policy::{Files, Policy, TreeSettings};
 
-pub fn run(path: &Path, merge_domains: bool) -> Outcome {
+#[derive(clap::Args)]
+pub struct Options {
+    /// A policy file, or a folder of them
+    path: PathBuf,
+    /// Read files of any name in the folder and below it, as envoyproxy/ratelimit does
+    #[arg(long, env = "WEIR_EVERY_FILE")]
+    every_file: bool,
+    /// Let several envoyproxy/ratelimit files add to one domain
+    #[arg(long, env = "WEIR_MERGE_DOMAINS")]
+    merge_domains: bool,
+}
+
+pub fn run(Options { path, every_file, merge_domains }: Options) -> Outcome {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let policy = Policy::load(path, TreeSettings { merge_domains, ..TreeSettings::default() })?;
+    let (files, settings) =
+        (Files { path, every_file }, TreeSettings { merge_domains, ..TreeSettings::default() });
+    let policy = Policy::compile(&files.read()?, settings)?.unless_empty(&files.path)?;
     for tree in policy.trees() {
         writeln!(
             io::stdout(),

@@ -9,7 +9,7 @@ use crate::policy::{Domain, Kind, Limit, Policy, Unit};
 pub fn run(path: &Path) -> Outcome {
     let (policy, mut out) = (Policy::load(path, Default::default())?, io::stdout().lock());
     if policy.domains().next().is_none() {
-        super::only_domain(Vec::new())?;
+        return Err(super::NO_OWN_DOMAIN.into());
     }
     for domain in policy.domains() {
         let headings = ["Limit", "Counts", "For each", "Routes", "Default"]

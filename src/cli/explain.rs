@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::admin::Target;
+use super::target::Target;
 use super::{Outcome, chosen_domain, offline_limiter};
 use crate::engine::{self, Request};
 use crate::policy::Policy;
@@ -30,14 +30,15 @@ pub async fn run(Options { attributes, config, target }: Options) -> Outcome {
             let limiter =
                 offline_limiter(Policy::load(&path, Default::default())?.into(), Clock::system())
                     .await?;
-            let domain = chosen_domain(limiter.policy(), target.domain.as_deref())?;
+            let domain = chosen_domain(limiter.policy(), target.domain.as_deref(), "--domain")?;
             let request =
                 Request::with(&domain.name, attributes.iter().map(|(key, value)| (key, value)));
             limiter.look(|context| engine::explain(context, domain, &request))?
         }
         None => {
-            let call = json!({ "attributes": attributes.into_iter().collect::<Value>() });
-            target.ask(reqwest::Method::POST, &["explain"], None, Some(call)).await?.json().await?
+            let call = json!({ "attributes": super::as_object(attributes)? });
+            let request = target.request(reqwest::Method::POST, &["explain"]).await?;
+            target.send(request.json(&call)).await?.json().await?
         }
     };
     for table in report::explanation(&explanation).iter().filter(|table| !table.is_empty()) {

@@ -9,6 +9,7 @@ mod ratelimit;
 mod replay;
 mod serve;
 mod store;
+mod target;
 mod test;
 
 use std::error::Error;
@@ -18,6 +19,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+use serde_json::{Map, Value};
 
 use crate::limiter::{Limiter, Replica};
 use crate::policy::{Domain, Policy};
@@ -40,13 +42,7 @@ enum Command {
     /// Answer rate-limit calls
     Serve(Box<serve::Options>),
     /// Check a policy without serving it
-    Check {
-        /// A policy file, or a folder of them
-        path: PathBuf,
-        /// Let several envoyproxy/ratelimit files add to one domain
-        #[arg(long, env = "WEIR_MERGE_DOMAINS")]
-        merge_domains: bool,
-    },
+    Check(check::Options),
     /// Write a starter policy, and the schema for your editor
     Init {
         #[arg(default_value = ".")]
@@ -95,7 +91,7 @@ fn run_as_ratelimit() -> Outcome {
 fn dispatch(command: Command, ignored: &[String]) -> Outcome {
     match command {
         Command::Serve(options) => block_on(serve::run(*options, ignored)),
-        Command::Check { path, merge_domains } => check::run(&path, merge_domains),
+        Command::Check(options) => check::run(options),
         Command::Init { folder } => init::run(&folder),
         Command::Explain(options) => block_on(explain::run(options)),
         Command::Test { paths } => block_on(test::run(&paths)),
@@ -109,16 +105,23 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
-fn only_domain(names: Vec<String>) -> Result<String, String> {
+const NO_OWN_DOMAIN: &str = "this needs a domain in weir's own dialect";
+
+/// `option` is how the user would choose one.
+fn only_domain(names: Vec<String>, option: &str) -> Result<String, String> {
     match &names[..] {
-        [] => Err("this needs a domain in weir's own dialect".into()),
+        [] => Err(NO_OWN_DOMAIN.into()),
         [only] => Ok(only.clone()),
-        _ => Err(format!("choose one of the domains {names:?} with --domain")),
+        _ => Err(format!("choose one of the domains {names:?} with {option}")),
     }
 }
 
-fn chosen_domain<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Domain, String> {
-    let only = || only_domain(policy.domains().map(|domain| domain.name.clone()).collect());
+fn chosen_domain<'p>(
+    policy: &'p Policy,
+    name: Option<&str>,
+    option: &str,
+) -> Result<&'p Domain, String> {
+    let only = || only_domain(policy.domains().map(|domain| domain.name.clone()).collect(), option);
     policy.find_domain(&name.map_or_else(only, |name| Ok(name.into()))?)
 }
 
@@ -143,4 +146,14 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .ok_or("expected KEY=VALUE")
+}
+
+fn as_object(attributes: Vec<(String, String)>) -> Result<Map<String, Value>, String> {
+    let mut object = Map::new();
+    for (key, value) in attributes {
+        if object.insert(key.clone(), value.clone().into()).is_some_and(|other| other != value) {
+            return Err(format!("`{key}` has two different values"));
+        }
+    }
+    Ok(object)
 }

@@ -35,7 +35,7 @@ pub fn run(options: Options) -> Outcome {
     let policy = Policy::load(&options.policy, Default::default())?;
     let earlier =
         options.against.map(|path| Policy::load(&path, Default::default())).transpose()?;
-    let domain = chosen_domain(&policy, options.domain.as_deref())?;
+    let domain = chosen_domain(&policy, options.domain.as_deref(), "--domain")?;
     let (fields, mut unseen) = (Fields::new(options.fields.clone()), options.fields);
     let mut simulation = Simulation::new(&policy, domain, &fields)?;
     let mut baseline = match &earlier {

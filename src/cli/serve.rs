@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -60,7 +59,7 @@ pub struct Options {
     /// After SIGTERM, go on answering for this long while unready
     #[arg(long, env = "WEIR_DRAIN_TIME", value_name = "TIME", default_value = "3s")]
     drain_time: Span,
-    /// error, warn, info or debug
+    /// error, warn, info or debug, and then any TARGET=LEVEL, as in info,refusals=off
     #[arg(long, env = "WEIR_LOG", value_name = "LEVEL", default_value = "info")]
     log: String,
     /// The form of log lines
@@ -121,9 +120,15 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     }
     let traces = options.otlp.map(crate::telemetry::start_tracing).transpose()?;
     let hangup = signal(SignalKind::hangup())?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let trees = TreeSettings::from(options.trees);
     let (origin, policy) = match options.xds.settings() {
-        Some(xds) => first_from_xds(Xds::new(xds, trees.clone()), trees, options.start_empty).await,
+        Some(xds) => tokio::select! {
+            first = first_from_xds(Xds::new(xds, trees.clone()), trees, options.start_empty) => first,
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+        },
         None => {
             let path = options.config.unwrap_or_default();
             let (files, policy) = PolicyFiles::open(
@@ -145,14 +150,13 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
         workers: options.workers.unwrap_or(defaults.workers),
         max_held: options.max_held,
         max_connections: options.max_connections,
-        max_connection_age: Duration::from_micros(options.max_connection_age.0),
+        max_connection_age: options.max_connection_age.into(),
         tls: options.tls.settings(),
         admin_token: options.admin_token_file.as_deref().map(read_word).transpose()?,
         webhook: options.webhook,
         ..defaults
     };
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
     let server = Server::start(policy, settings).await?;
     let Addresses { grpc, http, admin } = server.addresses;
     tracing::info!(%grpc, %http, %admin, "listening");
@@ -165,8 +169,7 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     tracing::info!("stopping");
     if is_orderly {
         server.announce_leaving();
-        let _ = tokio::time::timeout(Duration::from_micros(options.drain_time.0), terminate.recv())
-            .await;
+        let _ = tokio::time::timeout(options.drain_time.into(), terminate.recv()).await;
     }
     server.stop().await;
     if let Some(Err(error)) = traces.map(|traces| traces.shutdown()) {

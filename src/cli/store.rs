@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, io};
 
 use clap::Args;
@@ -95,7 +94,7 @@ impl StoreOptions {
         let mut config = RedisConfig::new(url, self.max_keys).map_err(about("--redis"))?;
         config.secret = secret;
         config.prefix = self.redis_prefix;
-        config.timeout = Duration::from_micros(self.redis_timeout.0);
+        config.timeout = self.redis_timeout.into();
         config.login.password_file = self.redis_password_file;
         config.sentinel_login = Login {
             user: self.redis_sentinel_user,

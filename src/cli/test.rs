@@ -70,10 +70,8 @@ pub async fn run(paths: &[PathBuf]) -> Outcome {
         for suite in suites {
             let path = file.parent().unwrap_or(Path::new("")).join(&*suite.policy);
             let policy = Arc::new(Policy::load(&path, Default::default())?);
-            let domain = &chosen_domain(&policy, suite.domain.as_deref())
-                .map_err(|cause| {
-                    format!("{}: {}", file.display(), cause.replace("--domain", "`domain:`"))
-                })?
+            let domain = &chosen_domain(&policy, suite.domain.as_deref(), "`domain:`")
+                .map_err(|cause| format!("{}: {cause}", file.display()))?
                 .name;
             for test in &suite.tests {
                 let clock = Clock::manual(

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use super::{Client, Transport};
-
 use crate::limiter::{Limiter, Replica, TENDING_PERIOD};
 use crate::policy::Policy;
 use crate::secret::Secret;
@@ -21,7 +20,10 @@ impl Client {
     ) -> io::Result<Self> {
         policy.find_domain(domain).map_err(io::Error::other)?;
         let store: Arc<dyn Store> = match redis {
-            Some(config) => Arc::new(RedisStore::start(config).await),
+            Some(config) => {
+                config.check()?;
+                Arc::new(RedisStore::start(config).await)
+            }
             None => {
                 Arc::new(MemoryStore::new(Secret::random()?, Clock::system(), DEFAULT_MAX_KEYS))
             }
@@ -36,7 +38,6 @@ impl Client {
 async fn keep_tending(limiter: Weak<Limiter>) {
     while let Some(limiter) = limiter.upgrade() {
         limiter.tend().await.iter().for_each(|event| tracing::info!(?event, "event"));
-
         tokio::time::sleep(TENDING_PERIOD).await;
     }
 }

@@ -18,7 +18,8 @@ use super::{Call, Client};
 /// the call with its status when the response's body has ended or the client has left.
 ///
 /// `describe` gives the caller's attributes, from what the server has verified; `method` and `path`
-/// are added unless it gives them. A handler reports real amounts by putting a [`Call`] into its response's extensions.
+/// are added unless it gives them. A handler reports real amounts by putting a [`Call`] into its
+/// response's extensions.
 #[derive(Clone)]
 pub struct LimitLayer<F> {
     client: Client,
@@ -26,6 +27,7 @@ pub struct LimitLayer<F> {
 }
 
 impl<F: Fn(&Parts) -> Call> LimitLayer<F> {
+    /// `describe` is given the head of each request.
     pub fn new(client: Client, describe: F) -> Self {
         Self { client, describe }
     }

@@ -1,16 +1,6 @@
 //! The caller's side: a client of `weir.v1`, or the same limiter in this process.
 //!
-//! ```no_run
-//! # async fn work() -> Result<(), Box<dyn std::error::Error>> {
-//! use weir::client::{Call, Client, Unreachable};
-//!
-//! let weir = Client::connect("http://127.0.0.1:8081", "api")?.when_unreachable(Unreachable::Deny);
-//! let mut permit = weir.check(Call::new().with("tenant", "acme").with("tokens", 400)).await?;
-//! permit.report("tokens", 150);
-//! // Dropping the permit finishes the call.
-//! # Ok(())
-//! # }
-//! ```
+//! Start with [`Client`]. The manual's page on apps has an example of each part.
 
 #[cfg(feature = "embedded")]
 mod embedded;
@@ -30,6 +20,14 @@ pub use layer::{LimitLayer, Limited};
 #[cfg(feature = "outbound")]
 pub use outbound::{Pacer, PacerError};
 pub use permit::{Permit, Refusal};
+
+#[cfg(feature = "embedded")]
+#[doc(inline)]
+pub use crate::{
+    policy::{Policy, PolicyError},
+    secret::Secret,
+    store::{DEFAULT_MAX_KEYS, Login, RedisConfig, TlsFiles},
+};
 
 use crate::proto::weir::v1::limiter_client::LimiterClient;
 use crate::proto::weir::v1::{Attribute, CheckRequest, UtilisationRequest};
@@ -53,8 +51,9 @@ enum Transport {
 /// What a check comes to when weir does not answer in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unreachable {
+    /// The call passes, with no headers.
     Allow,
-    /// As a 503.
+    /// The call is refused with a 503.
     Deny,
 }
 
@@ -63,10 +62,12 @@ pub enum Unreachable {
 pub struct Call(Vec<Attribute>);
 
 impl Call {
+    /// A call without attributes.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// Sets an attribute, in place of any earlier value.
     pub fn with(self, key: &str, value: impl Display) -> Self {
         self.with_bytes(key, value.to_string())
     }

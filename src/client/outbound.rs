@@ -31,6 +31,7 @@ pub struct Pacer {
     pub patience: Duration,
     /// After this many failures in a row, requests fail at once for `cooling`. Then one is tried.
     pub failures_to_open: u32,
+    /// How long a failing API is left alone.
     pub cooling: Duration,
     /// Retries may add a fifth to the requests, and one a second.
     budget: TpsBudget,
@@ -46,8 +47,10 @@ struct Breaker {
 /// Why a request was not sent.
 #[derive(Debug, thiserror::Error)]
 pub enum PacerError {
+    /// Too many requests in a row have failed.
     #[error("the API has been failing, and is left alone for now")]
     CircuitOpen,
+    /// The wait would have outlasted the pacer's `patience`.
     #[error("no turn came in time: {0}")]
     NoTurn(Refusal),
 }

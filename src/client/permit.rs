@@ -107,9 +107,11 @@ pub struct Refusal {
     pub status: StatusCode,
     /// One of weir's reasons, or `unreachable`.
     pub reason: String,
+    /// The name of the limit that refused.
     pub limit: Option<String>,
     /// None if waiting cannot help.
     pub retry_after: Option<Duration>,
+    /// Those of the response.
     pub headers: Box<HeaderMap>,
     /// problem+json.
     pub body: String,
@@ -143,6 +145,7 @@ impl Refusal {
         }
     }
 
+    /// For an HTTP server to answer with.
     pub fn into_response(self) -> http::Response<String> {
         let mut response = http::Response::new(self.body);
         (*response.status_mut(), *response.headers_mut()) = (self.status, *self.headers);

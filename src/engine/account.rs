@@ -39,11 +39,18 @@ pub struct Usage {
     pub last: Option<Spent>,
 }
 
+impl Usage {
+    pub fn remaining(&self) -> u64 {
+        self.size.saturating_sub(self.current.used)
+    }
+}
+
 /// The counts that the request's attributes pick out. Without a route, those of each route.
 pub fn holdings<'p>(
     context: Context<'p, '_>,
     domain: &'p Domain,
     request: &Request<'_>,
+    wanted: impl Fn(&Limit) -> bool,
 ) -> Result<Vec<Holding<'p>>, Invalid> {
     let mut caller = Caller::identify(context, domain, request)?;
     let sent_route = Some(caller.route).filter(|route| route.index != 0);
@@ -52,7 +59,7 @@ pub fn holdings<'p>(
         .limits()
         .filter(|limit| !matches!(limit.allowance.kind, Kind::Deny | Kind::Utilisation))
     {
-        if limit.per.iter().any(|id| caller.attributes.get(*id).is_none()) {
+        if !wanted(limit) || limit.per.iter().any(|id| caller.attributes.get(*id).is_none()) {
             continue;
         }
         let routes: Vec<Option<&Route>> = match sent_route {

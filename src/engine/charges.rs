@@ -109,7 +109,9 @@ fn stake(group: &mut Group, first: usize, standing: &Standing) {
     };
     for charge in group.charges.iter_mut().skip(first) {
         charge.stake = stake;
-        charge.may_fall |= standing.is_settled || standing.allowance.kind == Kind::Utilisation;
+        charge.is_volatile |= standing.is_settled
+            || standing.limit.earn.is_some()
+            || standing.allowance.kind == Kind::Utilisation;
     }
 }
 

@@ -64,7 +64,7 @@ pub fn explain(
         route: caller.route.name.clone(),
         cost: cost.unwrap_or(caller.route.cost),
         plan: caller.plan.map(|plan| plan.name.clone()),
-        priority: format!("{:?}", caller.priority).to_lowercase(),
+        priority: caller.priority.name().into(),
         refusal,
         unread: unread.map(|entry| String::from_utf8_lossy(entry.key).into_owned()).collect(),
         limits: limits.collect::<Result<_, Invalid>>()?,

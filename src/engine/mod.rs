@@ -17,13 +17,13 @@ mod ticket;
 mod tree;
 mod who;
 
-pub use account::{Holding, Spent, Terms, Usage, holdings, terms};
+pub use account::{Holding, Spent, Usage, holdings, terms};
 pub use decide::{decide, read_standings, unavailable};
 pub use decision::{Cause, Coverage, Decision, Refusal, Standing};
 pub use explain::{Explanation, explain};
 pub use notice::{Event, Notice, first_refusal, notices};
 pub use plan::{LONGEST_REPORTED_TENANT, Plan, plan, plan_enforcing_all};
-pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MAX_ENTRIES, Patience, Request};
+pub use request::{Intent, Invalid, MAX_DESCRIPTORS, Patience, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};
 pub use tree::{TreeDecision, TreeStatus, decide_tree, plan_tree};

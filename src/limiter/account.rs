@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::{Failure, Limiter};
 use crate::engine::{self, Context, Explanation, Holding, Invalid, Request, Usage};
-use crate::policy::Domain;
+use crate::policy::{Domain, Limit};
 use crate::store::{Consumer, Group, Outcome, PAGE, StoreError};
 
 impl Limiter {
@@ -19,8 +19,9 @@ impl Limiter {
         &'p self,
         domain: &'p Domain,
         request: &Request<'_>,
+        wanted: impl Fn(&Limit) -> bool,
     ) -> Result<Vec<Holding<'p>>, Invalid> {
-        self.look(|context| engine::holdings(context, domain, request))
+        self.look(|context| engine::holdings(context, domain, request, wanted))
     }
 
     pub async fn usage(&self, holdings: &[&Holding<'_>]) -> Result<Vec<Usage>, StoreError> {
@@ -40,7 +41,10 @@ impl Limiter {
         request: &Request<'_>,
     ) -> Result<Explanation, Invalid> {
         let mut explanation = self.look(|context| engine::explain(context, domain, request))?;
-        let holdings = self.holdings(domain, request)?;
+        let applies = |limit: &Limit| {
+            explanation.limits.get(limit.index).is_some_and(|each| each.counts.is_some())
+        };
+        let holdings = self.holdings(domain, request, applies)?;
         let on_route =
             |holding: &&Holding| holding.route.is_none_or(|route| route.name == explanation.route);
         let holdings: Vec<_> = holdings
@@ -51,8 +55,7 @@ impl Limiter {
         for (holding, usage) in holdings.iter().zip(self.usage(&holdings).await.unwrap_or_default())
         {
             if let Some(limit) = explanation.limits.get_mut(holding.limit.index) {
-                limit.remaining =
-                    limit.counts.map(|_| usage.size.saturating_sub(usage.current.used));
+                limit.remaining = Some(usage.remaining());
             }
         }
         Ok(explanation)

@@ -11,7 +11,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use finish::{Failure, Finished};
+pub use finish::Failure;
 pub use replica::{DEFAULT_MAX_HELD, Replica};
 pub use steward::TENDING_PERIOD;
 

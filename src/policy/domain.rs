@@ -73,6 +73,26 @@ pub enum Priority {
     Critical,
 }
 
+impl OnFailure {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+impl Priority {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Normal => "normal",
+            Self::High => "high",
+            Self::Critical => "critical",
+        }
+    }
+}
+
 /// The response headers that a domain asks for.
 #[derive(Debug)]
 pub struct Headers {

@@ -76,6 +76,15 @@ pub struct Earn {
     pub each: u64,
 }
 
+impl LimitMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Observe => "observe",
+        }
+    }
+}
+
 impl Limit {
     pub fn is_observed(&self) -> bool {
         self.mode == LimitMode::Observe

@@ -22,16 +22,16 @@ use std::path::Path;
 pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
 pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
 pub use condition::Conditions;
-pub use domain::{Domain, HeaderStyle, Headers, IetfDraft, OnFailure, Priority};
-pub use limit::{Earn, Limit, LimitMode, Unit};
+pub use domain::{Domain, HeaderStyle, IetfDraft, OnFailure, Priority};
+pub use limit::{Limit, LimitMode, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
 pub use quantity::{Count, Share, Span};
 pub use read::{Files, PolicyError, Source};
 #[cfg(feature = "server")]
 pub(crate) use read::{Scalar, ScalarOrMap, shaped};
-pub use route::{Route, RouteMatch};
+pub use route::Route;
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
-pub use tree::{Node, Rule, TimeUnit, Tree, TreePace, TreeSettings};
+pub use tree::{Rule, TimeUnit, Tree, TreePace, TreeSettings};
 
 use domain::ByName;
 
@@ -40,22 +40,29 @@ use domain::ByName;
 pub struct Policy {
     domains: ByName<Domain>,
     trees: ByName<Tree>,
+    #[doc(hidden)]
     pub tree_settings: TreeSettings,
     /// It stands in until a management server has sent the first rules.
+    #[doc(hidden)]
     pub is_awaited: bool,
 }
 
 impl Policy {
-    /// Reads a file, or every `.yaml` and `.yml` file in a folder.
+    /// Reads a file, or every `.yaml` and `.yml` file in a folder. `settings` are only for
+    /// envoyproxy/ratelimit's files: pass `Default::default()`.
     pub fn load(path: &Path, settings: TreeSettings) -> Result<Self, PolicyError> {
         Self::compile(&Files::at(path).read()?, settings)?.unless_empty(path)
     }
 
+    /// Reads the text of one file.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         let path = Path::new("policy");
         Self::compile(&[Source::new(path, text)], TreeSettings::default())?.unless_empty(path)
     }
+}
 
+#[doc(hidden)]
+impl Policy {
     pub fn empty(tree_settings: TreeSettings) -> Self {
         Self { tree_settings, ..Self::default() }
     }

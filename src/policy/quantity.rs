@@ -1,6 +1,7 @@
 //! Counts, spans, rates and percentages, as people write them.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -67,6 +68,12 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Scalar")]
 pub struct Span(pub Micros);
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        Self::from_micros(span.0)
+    }
+}
 
 impl FromStr for Span {
     type Err = String;

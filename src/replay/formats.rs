@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
-use memchr::{memchr, memchr2};
+
 use serde_json::value::RawValue;
 
-use crate::policy::parse_address;
+use crate::json::{Members, Text};
 use crate::time::{MILLISECOND, Micros, SECOND};
 
 /// The fields of the text formats, with the names that JSON logs often give them.
-const KNOWN: [&[&str]; 11] = [
+pub(super) const KNOWN: [&[&str]; 11] = [
     &["time", "start_time", "timestamp", "@timestamp", "time_iso8601", "time_local"],
     &["duration_ms", "duration"],
     &["duration_s", "request_time"],
@@ -121,7 +120,9 @@ impl<'f> Parser<'f> {
             values.extend_from_slice(value);
         };
         if line.starts_with(b"{") {
-            let object = serde_json::from_slice(line).map_err(|_| "it is not valid JSON")?;
+            // A stray byte in one value must not cost the line.
+            let line = String::from_utf8_lossy(line);
+            let object = serde_json::from_str(&line).map_err(|_| "it is not valid JSON")?;
             self.fields.0.iter().for_each(|field| {
                 add(&field
                     .in_json
@@ -130,8 +131,8 @@ impl<'f> Parser<'f> {
                     .unwrap_or_default())
             });
         } else {
-            let found = if line.starts_with(b"[") { envoy(line) } else { combined(line) };
-            let found = found.ok_or("it is not in the combined format, Envoy's or JSON")?;
+            let found = super::text::values(line)
+                .ok_or("it is not in the combined format, Envoy's or JSON")?;
             self.fields
                 .0
                 .iter()
@@ -165,7 +166,7 @@ impl<'f> Parser<'f> {
     }
 }
 
-fn number(text: &[u8]) -> Option<f64> {
+pub(super) fn number(text: &[u8]) -> Option<f64> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 
@@ -184,101 +185,11 @@ fn instant(text: &[u8]) -> Option<Micros> {
 }
 
 /// A name with dots may also be a path into nested objects.
-fn look_up<'a>(object: &HashMap<Cow<'a, str>, &'a RawValue>, name: &str) -> Option<Cow<'a, [u8]>> {
-    let Some(value) = object.get(name).map(|value| value.get()) else {
-        let (outer, inner) = name.split_once('.')?;
-        return look_up(&serde_json::from_str(object.get(outer)?.get()).ok()?, inner);
+fn look_up<'a>(object: &Members<'a, &'a RawValue>, name: &str) -> Option<Cow<'a, [u8]>> {
+    let Some(value) = object.get(name) else {
+        let (outer, inner) = name.split_at(name.bytes().position(|byte| byte == b'.')?);
+        return look_up(&serde_json::from_str(object.get(outer)?.get()).ok()?, &inner[1..]);
     };
-    match value.as_bytes() {
-        b"null" | [b'{' | b'[', ..] => None,
-        [b'"', ..] => {
-            serde_json::from_str::<bytes::Bytes>(value).ok().map(|text| Cow::Owned(text.into()))
-        }
-        literal => Some(literal.into()),
-    }
-}
-
-/// The words of a line. One in quotes or brackets may hold spaces.
-struct Words<'a>(&'a [u8]);
-
-impl<'a> Iterator for Words<'a> {
-    type Item = &'a [u8];
-
-    fn next(&mut self) -> Option<&'a [u8]> {
-        let text = self.0.trim_ascii_start();
-        let (start, end) = match text.first()? {
-            b'[' => (1, memchr(b']', text)?),
-            b'"' => {
-                let mut end = 1;
-                loop {
-                    end += memchr2(b'"', b'\\', text.get(end..)?)?;
-                    if text[end] == b'"' {
-                        break (1, end);
-                    }
-                    end += 2;
-                }
-            }
-            _ => (0, text.iter().position(|byte| *byte == b' ').unwrap_or(text.len())),
-        };
-        self.0 = text.get(end + start..)?;
-        text.get(start..end)
-    }
-}
-
-fn method_and_path(request: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut parts = request.split(|byte| *byte == b' ');
-    parts.next().zip(parts.next())
-}
-
-fn is_status(word: &&[u8]) -> bool {
-    !word.is_empty() && word.iter().all(u8::is_ascii_digit)
-}
-
-/// It may start with the virtual host, and end with X-Forwarded-For and the seconds taken.
-fn combined(line: &[u8]) -> Option<[&[u8]; 11]> {
-    let (who, rest) = line.split_at(memchr::memmem::find(line, b" [")?);
-    let mut who = who.split(|byte| *byte == b' ');
-    let (first, second) = (who.next()?, who.next()?);
-    let has_host = second != b"-" && parse_address(second).is_some();
-    let (host, address, user) =
-        if has_host { (first, second, who.nth(1)?) } else { (&b""[..], first, who.next()?) };
-
-    let mut words = Words(rest);
-    let (time, (method, path), status) =
-        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
-    let (agent, mut seconds, mut forwarded) =
-        (words.nth(2).unwrap_or_default(), &b""[..], &b""[..]);
-    for word in words.take(2) {
-        match number(word) {
-            Some(_) if word.contains(&b'.') && seconds.is_empty() => seconds = word,
-            None if forwarded.is_empty() => forwarded = word,
-            _ => {}
-        }
-    }
-    Some([time, b"", seconds, status, method, path, address, forwarded, user, agent, host])
-}
-
-/// Envoy appends its client to X-Forwarded-For, so the last entry is the address.
-fn envoy(line: &[u8]) -> Option<[&[u8]; 11]> {
-    let mut words = Words(line);
-    let (time, (method, path), status) =
-        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
-    let milliseconds = words.nth(3).filter(is_status)?;
-    let (chain, agent, host) = (words.nth(1)?, words.next()?, words.nth(1)?);
-    let mut hops = chain.rsplitn(2, |byte| *byte == b',');
-    let (address, forwarded) = (hops.next()?.trim_ascii(), hops.next().unwrap_or_default());
-    // Other layouts, such as Istio's, have more words, and would be misread.
-    (words.count() == 1).then_some([
-        time,
-        milliseconds,
-        b"",
-        status,
-        method,
-        path,
-        address,
-        forwarded,
-        b"",
-        agent,
-        host,
-    ])
+    let text = Text::of::<serde_json::Error>(value).ok().filter(|_| value.get() != "null")?;
+    Some(text.0)
 }

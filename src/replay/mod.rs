@@ -6,6 +6,7 @@ mod formats;
 mod logs;
 mod report;
 mod simulation;
+mod text;
 
 pub use findings::Findings;
 pub use formats::Fields;

@@ -75,13 +75,13 @@ impl PolicyFiles {
                 ));
             }
             let cut = sources.iter().find_map(|source| {
-                earlier.iter().find_map(|earlier| Some((source, source.is_cut_short(earlier)?)))
+                earlier.iter().find_map(|earlier| Some((source, Cut::of(source, earlier)?)))
             });
             match cut {
-                Some((source, true)) if !signalled => Err(source.error(
+                Some((source, Cut::InLine)) if !signalled => Err(source.error(
                     "it breaks off in the middle of a line of the last version; SIGHUP takes it",
                 )),
-                Some((_, false)) if !(signalled || has_waited) => Ok(Reading::CutShort),
+                Some((_, Cut::AfterLine)) if !(signalled || has_waited) => Ok(Reading::CutShort),
                 _ => Ok(Reading::Changed(sources, policy.into())),
             }
         });
@@ -103,5 +103,25 @@ impl PolicyFiles {
             Err(cause) => server.keep_policy(Some(cause)),
         }
         false
+    }
+}
+
+/// Where a file ends that is shorter than its last version and ends where that went on, as a file
+/// does while it is being written.
+enum Cut {
+    InLine,
+    AfterLine,
+}
+
+impl Cut {
+    fn of(source: &Source, earlier: &Source) -> Option<Self> {
+        let is_shorter = source.path == earlier.path && source.text.len() < earlier.text.len();
+        let last = source.text.trim_end().lines().next_back().filter(|_| is_shorter)?;
+        let rest = earlier.text.get(earlier.text.rfind(last)? + last.len()..)?;
+        match rest.trim_start_matches(' ').starts_with(['\r', '\n']) {
+            _ if rest.trim().is_empty() => None,
+            true => Some(Self::AfterLine),
+            false => (!source.text.ends_with('\n')).then_some(Self::InLine),
+        }
     }
 }

@@ -60,7 +60,7 @@ impl Upkeep {
             }
             Health::Up => (true, "ready".into()),
             Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
-            Health::WrongSecret => (false, "the other replicas use another secret".into()),
+            Health::WrongSecret => (false, health.fault().unwrap_or_default().into()),
         };
         let stale = replica.reload_failure().map(|cause| format!("\non an old policy: {cause}"));
         let state: String = state + stale.as_deref().unwrap_or_default();

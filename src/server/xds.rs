@@ -7,7 +7,7 @@ use std::time::Duration;
 use prost::Message;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+
 use tonic::Streaming;
 use tonic::metadata::{MetadataKey, MetadataMap};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
@@ -64,9 +64,7 @@ impl Xds {
                 }
                 Ok(response) => return self.judge(response),
                 Err(error) => {
-                    let cause = std::iter::successors(Some(&*error), |error| (*error).source())
-                        .last()
-                        .map(ToString::to_string);
+                    let cause = crate::telemetry::root_cause(&*error);
                     tracing::warn!(
                         server = self.settings.server,
                         cause,
@@ -130,7 +128,7 @@ impl Xds {
         for (name, value) in headers {
             metadata.append(MetadataKey::from_bytes(name.as_bytes())?, value.parse()?);
         }
-        let (requests, outgoing) = mpsc::unbounded_channel();
+        let (requests, mut outgoing) = mpsc::unbounded_channel();
         // A new server may number its versions afresh, so the first request names none.
         requests.send(DiscoveryRequest {
             version_info: String::new(),
@@ -139,7 +137,7 @@ impl Xds {
         let call = tonic::Request::from_parts(
             metadata,
             Default::default(),
-            UnboundedReceiverStream::new(outgoing),
+            futures_util::stream::poll_fn(move |task| outgoing.poll_recv(task)),
         );
         let mut client = AggregatedDiscoveryServiceClient::new(endpoint.connect().await?)
             .max_decoding_message_size(MAX_RESPONSE_BYTES);

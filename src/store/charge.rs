@@ -125,8 +125,9 @@ pub struct Charge {
     pub key: Key,
     pub terms: Terms,
     pub stake: Stake,
-    /// Finishes or reports can lower the count at any moment, so a refusal says nothing of the next call.
-    pub may_fall: bool,
+    /// Finishes, reports or earnings can make room at any moment, so a refusal says nothing of the
+    /// next call.
+    pub is_volatile: bool,
 }
 
 /// What a charge protects, in the order in which a cluster applies them.
@@ -146,7 +147,7 @@ impl Charge {
             key,
             terms: Terms { meter, amount, ceiling, mode, link: Link::None },
             stake: Stake::Plain,
-            may_fall: matches!(meter, Meter::Slots { .. }),
+            is_volatile: matches!(meter, Meter::Slots { .. }),
         }
     }
 

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-pub use self::redis::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, Login, RedisConfig, RedisStore, TlsFiles};
+pub use self::redis::{DEFAULT_PREFIX, Login, RedisConfig, RedisStore, TlsFiles};
 use crate::secret::Secret;
 use crate::time::Micros;
 pub use charge::{
@@ -71,6 +71,16 @@ pub enum Health {
     Down(String),
     /// The other replicas use another secret, so this one would count under other keys.
     WrongSecret,
+}
+
+impl Health {
+    pub fn fault(&self) -> Option<&str> {
+        match self {
+            Self::Up => None,
+            Self::Down(cause) => Some(cause),
+            Self::WrongSecret => Some("the other replicas use another secret"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]

@@ -23,7 +23,7 @@ pub use activity::{Activity, Row, Summary, Topic};
 #[cfg(feature = "server")]
 pub use events::Announcer;
 #[cfg(feature = "server")]
-pub use logs::{LogFormat, start_logging};
+pub use logs::{LogFormat, root_cause, start_logging};
 pub use mapper::Mapper;
 pub use series::Series;
 pub use stats::{RuleStats, Stats};

@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{find_domain, store_fault, usage};
+use super::{find_domain, usage};
 use crate::api::Live;
 use crate::api::http::problem::Problem;
 use crate::engine::Request;
@@ -18,7 +18,10 @@ const ROWS_SHOWN: usize = 12;
 
 fn page(limiter: &Limiter, title: &str, content: Markup) -> Html<String> {
     let alarms = [
-        ("The store is unusable, so each route's on_failure decides", store_fault(limiter)),
+        (
+            "The store is unusable, so each route's on_failure decides",
+            limiter.store().health().fault().map(String::from),
+        ),
         ("The latest policy was rejected", limiter.replica().reload_failure()),
     ];
     let navigation = html! {
@@ -57,7 +60,7 @@ pub async fn live(State(live): State<Live>) -> impl IntoResponse {
             p { b { (calls(true)) } "allowed in the last minute" }
             p { b { (calls(false)) } "refused" }
             p { b { (replicas) } "replicas shown" }
-            p { b { @if store_fault(&limiter).is_some() { "fallback" } @else { "healthy" } } "store" }
+            p { b { @if limiter.store().health().fault().is_some() { "fallback" } @else { "healthy" } } "store" }
         }
         (ranking(&summary, "Decisions", Topic::Decisions, ["domain", "route", "result", "calls"]))
         (Table::new("Top consumers", ["domain", "caller", "calls"], consumers))
@@ -105,8 +108,7 @@ pub async fn policy(State(live): State<Live>) -> Html<String> {
                 format!("Routes of {}", domain.name),
                 ["route", "priority", "on failure", "cost"],
                 domain.routes().map(|route| {
-                    let [priority, on_failure] = [format!("{:?}", route.priority), format!("{:?}", route.on_failure)].map(|name| name.to_lowercase());
-                    [(&route.name).into(), (&priority).into(), (&on_failure).into(), route.cost.into()]
+                    [(&route.name).into(), route.priority.name().into(), route.on_failure.name().into(), route.cost.into()]
                 }),
             ))
         }
@@ -120,8 +122,13 @@ pub async fn policy(State(live): State<Live>) -> Html<String> {
 fn limits(domain: &Domain) -> Table {
     let rows = domain.limits().map(|limit| {
         let per: Vec<_> = limit.per.iter().map(|id| domain.schema.name(*id)).collect();
-        let mode = if limit.is_observed() { "observe" } else { "enforce" };
-        [(&limit.name).into(), (&per.join(", ")).into(), (&limit.allowance).into(), mode.into()]
+
+        [
+            (&limit.name).into(),
+            (&per.join(", ")).into(),
+            (&limit.allowance).into(),
+            limit.mode.name().into(),
+        ]
     });
     Table::new(format!("Limits of {}", domain.name), ["limit", "per", "allows", "mode"], rows)
 }
@@ -173,16 +180,11 @@ async fn answer(limiter: &Limiter, question: &Question) -> Result<Vec<Table>, Pr
     let domain = find_domain(limiter, &question.domain)?;
     if !question.tenant.is_empty() {
         let usage = usage::describe(limiter, domain, &question.tenant).await?;
-        let rows = usage["limits"].as_array().into_iter().flatten().map(|limit| {
-            let [name, route, allows] = ["name", "route", "allows"]
-                .map(|key| limit[key].as_str().unwrap_or_default().into());
-            [
-                name,
-                route,
-                allows,
-                limit["remaining"].as_u64().into(),
-                limit["current"]["used"].as_u64().into(),
-            ]
+        let rows = usage.limits.iter().map(|limit| {
+            let [name, route, allows] =
+                [&limit.name, limit.route.as_deref().unwrap_or_default(), &limit.allows]
+                    .map(Into::into);
+            [name, route, allows, limit.remaining.into(), limit.current.used.into()]
         });
         return Ok(vec![Table::new(
             format!("Usage of {}", question.tenant),

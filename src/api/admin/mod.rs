@@ -1,7 +1,9 @@
 //! The admin port: metrics for anyone, and the API that openapi.yaml describes.
 
 mod console;
+mod export;
 mod guard;
+mod reset;
 mod settings;
 mod sheet;
 mod usage;
@@ -22,8 +24,7 @@ use super::http::input::{self, Attributes};
 use super::http::problem::Problem;
 use crate::engine::Explanation;
 use crate::limiter::Limiter;
-use crate::policy::Domain;
-use crate::store::Health;
+use crate::policy::{Domain, Limit};
 
 const OPENAPI: &str = include_str!("../../../proto/openapi.yaml");
 
@@ -58,8 +59,8 @@ pub fn router(live: Live, access: Access) -> Router {
         .route("/v1/domains/{domain}/tenants/{tenant}/usage", get(usage::of_tenant))
         .route("/v1/domains/{domain}/keys", post(settings::set_keys))
         .route("/v1/domains/{domain}/keys/{digest}", delete(settings::remove_key))
-        .route("/v1/domains/{domain}/usage", get(usage::of_all))
-        .route("/v1/domains/{domain}/reset", post(usage::reset))
+        .route("/v1/domains/{domain}/usage", get(export::of_all))
+        .route("/v1/domains/{domain}/reset", post(reset::reset))
         .route("/v1/domains/{domain}/explain", post(explain))
         .route("/console", get(console::live))
         .route("/console/policy", get(console::policy))
@@ -100,14 +101,6 @@ async fn stats(State(live): State<Live>) -> String {
     lines.concat()
 }
 
-fn store_fault(limiter: &Limiter) -> Option<String> {
-    match limiter.store().health() {
-        Health::Up => None,
-        Health::Down(cause) => Some(cause),
-        Health::WrongSecret => Some("the other replicas use another secret".into()),
-    }
-}
-
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Call<'a> {
@@ -131,7 +124,7 @@ async fn status(State(live): State<Live>) -> Json<Value> {
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "replicas": store.view().replicas,
-        "store_fault": store_fault(&limiter),
+        "store_fault": store.health().fault(),
         "store_may_evict": store.may_evict(),
         "reload_failure": limiter.replica().reload_failure(),
     }))
@@ -145,4 +138,8 @@ async fn domains(State(live): State<Live>) -> Json<Value> {
 
 fn find_domain<'p>(limiter: &'p Limiter, name: &str) -> Result<&'p Domain, Problem> {
     limiter.policy().find_domain(name).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
+}
+
+fn find_limit<'p>(domain: &'p Domain, name: &str) -> Result<&'p Limit, Problem> {
+    domain.find_limit(name).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::find_domain;
+use super::{find_domain, find_limit};
 use crate::api::Live;
 use crate::api::http::input;
 use crate::api::http::problem::Problem;
@@ -35,7 +35,7 @@ pub async fn show_tenant(
         let limits = overrides.limits(&domain.name, name).iter().filter(|(_, given)| given.holds(context.now));
         let limits: serde_json::Map<_, _> = limits.map(|(limit, given)| (limit.clone(), json!(given))).collect();
         let set = overrides.api_keys(&domain.name).map(|(digest, key)| (digest, &key.value, key.expires_at, "override"));
-        let in_file = domain.api_keys().filter(|(digest, _)| overrides.api_key(&domain.name, digest).is_none());
+        let in_file = domain.api_keys().filter(|(digest, key)| key.tenant == tenant && overrides.api_key(&domain.name, digest).is_none());
         let keys = set.chain(in_file.map(|(digest, key)| (digest, key, None, "file"))).filter(|(_, key, ..)| key.tenant == tenant);
         let keys = keys.map(|(digest, key, expires_at, source)| {
             json!({ "digest": digest, "plan": key.plan, "revoked": key.revoked, "expires_at": expires_at, "source": source })
@@ -106,8 +106,7 @@ pub async fn set_override(
     let (limiter, new) =
         (live.load_full(), input::parse::<NewOverride>(&input::bytes(call).await?)?);
     let domain = find_domain(&limiter, &domain)?;
-    let known =
-        domain.find_limit(&limit).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))?;
+    let known = find_limit(domain, &limit)?;
     known.allowance.adjusted(&new.value.adjustment).map_err(Problem::bad)?;
     let value = expiring(&limiter, new.value, new.expires_at, new.expires_in)?;
     store(
@@ -135,7 +134,7 @@ pub async fn remove_override(
             .iter()
             .any(|(name, _)| *name == limit)
     }) {
-        domain.find_limit(&limit).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))?;
+        find_limit(domain, &limit)?;
     }
     store(&limiter, vec![(Subject::Override(domain.name.clone(), tenant, limit), None)]).await
 }

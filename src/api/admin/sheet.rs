@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::usage::Row;
+use super::export::Row;
 
 pub const TITLES: &str = "tenant,plan,limit,route,start,end,quota,used,overage\n";
 

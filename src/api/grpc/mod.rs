@@ -4,6 +4,7 @@ mod others;
 mod unary;
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -15,6 +16,7 @@ use tonic_health::server::HealthReporter;
 pub use others::set_health;
 
 use super::{Live, apps, envoy, too_large};
+use crate::engine::Intent;
 use crate::limiter::Limiter;
 use crate::telemetry::traced;
 use others::Others;
@@ -57,6 +59,11 @@ impl GrpcPort {
             return self.others.answer(request, reply).await;
         };
         let call = Call::new(request, reply, self.live.load_full());
+        let amend = |intent| {
+            async move |limiter: &Arc<Limiter>, call: &_, deadline| {
+                apps::amend(limiter, call, intent, deadline).await
+            }
+        };
         match method {
             "Check" => {
                 call.answer(apps::check, |limiter| Ok(apps::response(limiter.refuse(too_large()))))
@@ -64,8 +71,8 @@ impl GrpcPort {
             }
             "Finish" => call.answer(apps::finish, out_of_range).await,
             "Renew" => call.answer(apps::renew, out_of_range).await,
-            "Charge" => call.answer(apps::charge, out_of_range).await,
-            "Refund" => call.answer(apps::refund, out_of_range).await,
+            "Charge" => call.answer(amend(Intent::Charge), out_of_range).await,
+            "Refund" => call.answer(amend(Intent::Refund), out_of_range).await,
             "ReportUtilisation" => call.answer(apps::report_utilisation, out_of_range).await,
             _ => call.fail(Status::unimplemented("weir.v1.Limiter has no such method")),
         }

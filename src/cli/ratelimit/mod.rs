@@ -37,7 +37,7 @@ const UNSUPPORTED: [(&str, &str); 5] = [
     ("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", "use the name that Redis's certificate has"),
     ("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", "response times are in seconds"),
     ("LIMIT_PER_UNIT_HEADERS_ENABLED", "use Envoy's enable_x_ratelimit_headers"),
-    ("TRACING_ENABLED", "weir sends no traces"),
+    ("TRACING_ENABLED", "set WEIR_OTLP to the collector's URL"),
 ];
 
 /// How the names of tuning start that no longer matters.
@@ -289,7 +289,7 @@ fn output(flags: &mut Flags) -> Result<(), String> {
         "warning" => "warn".to_owned(),
         "fatal" | "panic" => "error".to_owned(),
         // Of weir alone: its libraries would log every frame.
-        level @ ("debug" | "trace") => format!("info,weir={level}"),
+        "debug" | "trace" => "info,weir=debug".to_owned(),
         level => level.to_owned(),
     };
     flags.set("log", level);

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use http::HeaderName;
@@ -39,7 +38,7 @@ pub struct TreeOptions {
     #[arg(long, env = "WEIR_LIMIT_HEADERS", value_name = "A,B,C", value_parser = header_names)]
     limit_headers: Option<[String; 3]>,
     /// The share of a limit from which hits count as near it
-    #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = 0.8)]
+    #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = TreeSettings::default().near_limit_ratio)]
     near_limit_ratio: f32,
     /// What to answer when Redis fails; an error leaves the decision to Envoy
     #[arg(long, env = "WEIR_ON_FAILURE", value_name = "ANSWER", default_value = "error")]
@@ -54,13 +53,9 @@ enum Failure {
 }
 
 fn header_names(text: &str) -> Result<[String; 3], &'static str> {
-    let names: Vec<String> = text
-        .split(',')
-        .map(str::trim)
-        .filter(|name| HeaderName::try_from(*name).is_ok())
-        .map(Into::into)
-        .collect();
-    names.try_into().map_err(|_| "expected three header names")
+    let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
+    let are_valid = names.iter().all(|name| HeaderName::try_from(name).is_ok());
+    names.try_into().ok().filter(|_| are_valid).ok_or("expected three header names")
 }
 
 impl From<TreeOptions> for TreeSettings {
@@ -133,10 +128,12 @@ impl OutputOptions {
                 .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
         });
         Ok(Settings {
-            statsd: self.statsd.map(|target| {
-                Statsd::new(&target, self.statsd_tags, Duration::from_micros(self.statsd_period.0))
+            statsd: self
+                .statsd
+                .map(|target| Statsd::new(&target, self.statsd_tags, self.statsd_period.into())),
+            extra_metrics: self.metrics.map(|address| {
+                (address, format!("/{}", self.metrics_path.trim_start_matches('/')))
             }),
-            extra_metrics: self.metrics.map(|address| (address, self.metrics_path)),
             mapper: mapper.transpose()?,
             probes: Probes {
                 strict_healthcheck: self.strict_healthcheck,

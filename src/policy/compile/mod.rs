@@ -29,9 +29,10 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     let (other, routes, tree) = routes(written.routes, on_failure, &mut schema).at("routes")?;
     let mut priorities = Vec::new();
     for (priority, when) in written.priorities {
-        let step = format!("{priority:?}").to_lowercase();
-        priorities
-            .push((priority, Conditions::compile(when, &mut schema).at(&*step).at("priorities")?));
+        priorities.push((
+            priority,
+            Conditions::compile(when, &mut schema).at(priority.name()).at("priorities")?,
+        ));
     }
     priorities.sort_by_key(|(priority, _)| *priority);
 

@@ -25,30 +25,13 @@ const MAX_DEPTH: usize = 256;
 
 #[derive(PartialEq, Eq)]
 pub struct Source {
-    path: PathBuf,
-    text: String,
+    pub path: PathBuf,
+    pub text: String,
 }
 
 impl Source {
     pub fn new(path: &Path, text: &str) -> Self {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
-    }
-
-    /// If this is shorter than an earlier version and ends where that went on, as a file does while
-    /// it is being written: whether it ends in the middle of one of that version's lines.
-    pub fn is_cut_short(&self, earlier: &Self) -> Option<bool> {
-        let last = self
-            .text
-            .trim_end()
-            .lines()
-            .next_back()
-            .filter(|_| self.path == earlier.path && self.text.len() < earlier.text.len())?;
-        let rest = earlier.text.get(earlier.text.rfind(last)? + last.len()..)?;
-        let mid_line =
-            !self.text.ends_with('\n') && !rest.trim_start_matches(' ').starts_with(['\r', '\n']);
-        (!rest.trim().is_empty()
-            && (mid_line || rest.trim_start_matches(' ').starts_with(['\r', '\n'])))
-        .then_some(mid_line)
     }
 
     pub fn error(&self, cause: &str) -> PolicyError {
@@ -59,7 +42,10 @@ impl Source {
     fn refuse_deep_nesting(&self) -> Result<(), PolicyError> {
         let mut depth = 0_usize;
         for (number, line) in self.text.lines().enumerate() {
-            for byte in line.bytes() {
+            // Patterns escape brackets, and need not close those.
+            for byte in
+                line.split('\\').enumerate().flat_map(|(part, text)| text.bytes().skip(part.min(1)))
+            {
                 depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
                     .saturating_sub(usize::from(matches!(byte, b']' | b'}')));
                 if depth > MAX_DEPTH {

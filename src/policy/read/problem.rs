@@ -7,10 +7,14 @@ use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 use yaml_serde::Value;
 
+/// The first mistake in a policy.
 #[derive(Debug, thiserror::Error)]
 pub struct PolicyError {
+    /// The file that has it, or the folder.
     pub file: PathBuf,
+    /// Counted from 1.
     pub line: Option<usize>,
+    /// What is wrong, and under which key.
     pub cause: String,
 }
 

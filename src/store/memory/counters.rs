@@ -11,6 +11,7 @@ use crate::store::meter::Record;
 use crate::store::{Group, Key, Meter, Outcome, StoreError};
 use crate::time::{MINUTE, Micros, SECOND};
 
+/// The most counters that a replica keeps in memory, unless told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
 /// A record outlives its meaning by this much, in case the clock steps back.

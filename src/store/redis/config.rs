@@ -22,13 +22,13 @@ use crate::store::Health;
 use crate::time::Clock;
 
 pub const DEFAULT_PREFIX: &str = "weir";
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(50);
+const DEFAULT_TIMEOUT: Duration = Duration::from_millis(50);
 
 const SENTINEL_PORT: u16 = 26379;
 
 pub type Resolver = Arc<dyn Fn(&str) -> Vec<IpAddr> + Send + Sync>;
 
-/// Stores started from clones of one config count as one replica.
+/// Where Redis is, and how to log in. Limiters started from clones of one config count as one replica.
 #[derive(Clone)]
 pub struct RedisConfig {
     /// A single node, any nodes of a cluster, or sentinels.
@@ -43,30 +43,41 @@ pub struct RedisConfig {
     /// The health that any of the replica's stores last logged.
     pub(super) logged: Arc<Mutex<Option<Health>>>,
     database: i64,
+    /// Set by a `rediss` URL.
     pub tls: Option<TlsFiles>,
+    /// For the nodes. It starts as the URL has it.
     pub login: Login,
+    /// For the sentinels.
     pub sentinel_login: Login,
     /// A secret that all replicas were given. Only its fingerprint is stored.
     pub secret: Option<Secret>,
+    /// What the keys start with.
     pub prefix: String,
     /// The longest that a call waits for Redis.
     pub timeout: Duration,
     /// The replica's clock, which serves until Redis has told its time.
+    #[doc(hidden)]
     pub clock: Clock,
     /// Makes Redis count by `clock` instead of its own, for simulations and tests.
+    #[doc(hidden)]
     pub impose_clock: bool,
     /// Stands in for the system's name look-up.
+    #[doc(hidden)]
     pub resolver: Option<Resolver>,
 }
 
-/// Files are read anew for each connection, so they can be rotated.
+/// A user of Redis.
 #[derive(Clone, Default)]
 pub struct Login {
+    /// Redis's default user if there is none.
     pub user: Option<String>,
+    /// The password itself.
     pub password: Option<String>,
+    /// A file with the password. It is read anew for each connection, so it can be rotated.
     pub password_file: Option<PathBuf>,
 }
 
+/// PEM files, read anew for each connection.
 #[derive(Clone, Debug, Default)]
 pub struct TlsFiles {
     /// The system's authorities if there is none.
@@ -170,7 +181,7 @@ impl RedisConfig {
     }
 
     /// Reads every file, so that a wrong path stops start-up instead of looking like an outage.
-    pub fn check(&self) -> io::Result<()> {
+    pub(crate) fn check(&self) -> io::Result<()> {
         if self.prefix.contains(['{', '}']) {
             return Err(io::Error::other(
                 "a key prefix with braces would put all keys on one shard",

@@ -191,7 +191,7 @@ fn lasts(group: &Group, outcome: &Outcome) -> Option<Micros> {
     let mut wait = MEMORY;
     for (charge, reading) in group.charges.iter().zip(&outcome.readings) {
         match charge.terms.mode {
-            Mode::Enforce | Mode::Trip if !reading.fits && charge.may_fall => return None,
+            Mode::Enforce | Mode::Trip if !reading.fits && charge.is_volatile => return None,
             Mode::Enforce | Mode::Trip if !reading.fits => wait = wait.min(reading.reset),
             // This very call has started a block.
             Mode::Trip if reading.used > 0 => return None,

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
-pub use config::{DEFAULT_PREFIX, DEFAULT_TIMEOUT, Login, RedisConfig, TlsFiles};
+pub use config::{DEFAULT_PREFIX, Login, RedisConfig, TlsFiles};
 
 use super::{Group, Health, Outcome, PAGE, SHARDS, Store, StoreError, Verdict, View};
 use crate::secret::Secret;
