@@ -30,6 +30,32 @@ fn check_and_serve_reject_a_bad_policy_alike() {
 }
 
 #[test]
+fn check_reads_every_file_if_told_to() {
+    let folder = TempDir::new().unwrap();
+    write(folder.path(), "rules", "domain: a\nlimits: []");
+    let path = folder.path().to_str().unwrap();
+    assert_eq!(
+        (weir(&["check", path]).0, weir(&["check", "--every-file", path]).0),
+        (Some(1), Some(0))
+    );
+}
+
+#[test]
+fn mistakes_in_arguments_are_named() {
+    for (line, cause) in [
+        ("serve --config=config/example.yaml --log=warning", "--log: `warning` is not error"),
+        (
+            "explain --config=config/example.yaml tenant=a tenant=b",
+            "`tenant` has two different values",
+        ),
+        ("key remove", "there is no key on standard input"),
+    ] {
+        let (code, output) = weir(&line.split(' ').collect::<Vec<_>>());
+        assert!(code == Some(1) && output.contains(cause), "{line}: {output}");
+    }
+}
+
+#[test]
 fn a_bad_redis_url_is_not_repeated() {
     let (code, output) =
         weir(&["serve", "--config=config/example.yaml", "--redis=rediz://:hunter2@127.0.0.1"]);

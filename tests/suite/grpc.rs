@@ -1,6 +1,8 @@
 //! The gRPC port.
 
 use futures_util::{StreamExt, stream};
+use prost::Message;
+use tokio::net::TcpStream;
 use tonic::Code as GrpcCode;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -15,7 +17,7 @@ use weir::proto::weir::v1::limiter_client::LimiterClient;
 use weir::proto::weir::v1::{AmountRequest, Attribute, CheckRequest, FinishRequest, RenewRequest};
 
 use crate::support::client::{descriptor, envoy_call, pairs};
-use crate::support::rig::Rig;
+use crate::support::rig::{Rig, StoreKind};
 
 const POLICY: &str = "
 limits:
@@ -181,4 +183,60 @@ async fn apps_check_renew_finish_and_refund() {
         AmountRequest { domain: "api".into(), attributes: attributes("tenant=a tokens=10") };
     assert_eq!(app.refund(amount.clone()).await.unwrap().into_inner().limits[0].remaining, 80);
     assert_eq!(app.charge(amount).await.unwrap().into_inner().limits[0].remaining, 70);
+}
+
+/// Sends each piece as a frame, and returns the gRPC status and the length of the answer.
+async fn raw_call(rig: &Rig, path: &str, pieces: &[&[u8]]) -> (GrpcCode, usize) {
+    let socket = TcpStream::connect(rig.replicas[0].0.addresses.grpc).await.unwrap();
+    let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+    let head = http::Request::post(format!("http://weir{path}"))
+        .header("content-type", "application/grpc");
+    let (answer, mut body) = client.send_request(head.body(()).unwrap(), false).unwrap();
+    for piece in pieces {
+        body.send_data(piece.to_vec().into(), false).unwrap();
+    }
+    body.send_data(Default::default(), true).unwrap();
+    let (head, mut body) = answer.await.unwrap().into_parts();
+    let length = body.data().await.map_or(0, |message| message.unwrap().len());
+    let status = body.trailers().await.unwrap().unwrap_or(head.headers);
+    (GrpcCode::from_bytes(status["grpc-status"].as_bytes()), length)
+}
+
+#[tokio::test]
+async fn a_message_may_come_in_pieces_and_a_broken_one_charges_nothing() {
+    let (rig, method) = (
+        Rig::in_memory(POLICY).await,
+        "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
+    );
+    let message = envoy_call([descriptor("tenant=a")]).encode_to_vec();
+    let framed = [&[0, 0, 0, 0, message.len() as u8][..], &message].concat();
+    let (code, length) = raw_call(&rig, method, &framed.chunks(3).collect::<Vec<_>>()).await;
+    assert!(code == GrpcCode::Ok && length > 5);
+
+    let broken: [(&str, &[&[u8]], GrpcCode); 7] = [
+        (method, &[], GrpcCode::Internal),
+        (method, &[&framed[..framed.len() - 1]], GrpcCode::Internal),
+        (method, &[&framed, &framed], GrpcCode::Internal),
+        (method, &[&[0, 0, 0, 0, 1, 0xff]], GrpcCode::Internal),
+        (method, &[&[1], &framed[1..]], GrpcCode::Unimplemented),
+        ("/weir.v1.Limiter/Chuck", &[&framed], GrpcCode::Unimplemented),
+        ("/other.Service/Method", &[&framed], GrpcCode::Unimplemented),
+    ];
+    for (path, pieces, code) in broken {
+        assert_eq!(raw_call(&rig, path, pieces).await, (code, 0), "{path} {pieces:?}");
+    }
+    assert_eq!(rig.check("tenant=a cost=0").await.left("tenant"), 9);
+}
+
+#[tokio::test]
+async fn thousands_of_calls_on_one_connection_are_all_decided() {
+    let rig = Rig::start(StoreKind::Redis, POLICY).await;
+    let client = rig.next();
+    let calls = (0..5_000).map(|tenant| {
+        client.should_rate_limit(envoy_call([descriptor(&format!("tenant=t{tenant}"))]))
+    });
+    let answers = futures_util::future::join_all(calls).await;
+    assert_eq!(answers.iter().filter(|answer| answer.overall_code() == Code::Ok).count(), 1_000);
+    assert_eq!(client.metric("weir_store_errors_total").await, 0.0);
 }

@@ -81,6 +81,10 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
         "the embedded limiter is one more replica"
     );
     assert!(Client::embedded(parse(POLICY), "apj", None).await.is_err());
+    let mut mistaken = patient(&redis);
+    mistaken.login.password_file = Some("no-such-file".into());
+    let error = Client::embedded(parse(POLICY), "api", Some(mistaken)).await.err().unwrap();
+    assert!(error.to_string().contains("no-such-file"), "{error}");
 }
 
 #[tokio::test]

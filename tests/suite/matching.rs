@@ -84,6 +84,70 @@ async fn conditions_take_every_form() {
     }
 }
 
+/// A limit is looked up by its `when`, and never by its `unless`. So of two with the same
+/// conditions, exactly one applies.
+#[tokio::test]
+async fn looking_limits_up_finds_what_trying_each_does() {
+    let tests: [(&str, &[&str]); 4] = [
+        ("method", &["GET", "[GET, post]", "{ present: false }"]),
+        (
+            "tenant",
+            &["Acme", "{ prefix: AC }", "[{ prefix: acme- }, zed]", "[a, { regex: 'z.*' }]"],
+        ),
+        ("path", &["/a/b", "{ prefix: / }", "{ prefix: /a }", "{ prefix: /A/b/ }"]),
+        (
+            "remote_address",
+            &[
+                "10.1.2.3",
+                "{ cidr: 10.1.2.9/16 }",
+                "{ cidr: [0.0.0.0/0, '2001:db8::/32'] }",
+                "{ cidr: '::/0' }",
+            ],
+        ),
+    ];
+    let values: [&[&str]; 4] = [
+        &["", "GET", "HEAD", "POST"],
+        &["", "a", "ACME", "acme-eu", "zed"],
+        &["", "/", "/a", "/ab", "/a/B", "/a//b/c?d", "/a%2Fb"],
+        &["", "10.1.2.3", "10.1.9.9:80", "::ffff:10.1.2.3", "10.2.0.1", "2001:DB8::1", "nonsense"],
+    ];
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut limits = String::from("limits:\n");
+    for number in 0..60 {
+        let alternatives: Vec<_> = (0..random.usize(1..3))
+            .map(|_| {
+                let count = random.usize(1..3);
+                let chosen = random.choose_multiple(&tests, count);
+                let each: Vec<_> = chosen
+                    .iter()
+                    .map(|(key, tests)| format!("{key}: {}", random.choice(*tests).unwrap()))
+                    .collect();
+                format!("{{ {} }}", each.join(", "))
+            })
+            .collect();
+        for key in ["when", "unless"] {
+            let conditions = alternatives.join(", ");
+            limits += &format!(
+                "- {{ name: {key}{number}, per: user, rate: 999/s, {key}: [{conditions}] }}\n"
+            );
+        }
+    }
+    let (rig, mut matches) = (Rig::in_memory(&limits).await, 0);
+    for _ in 0..300 {
+        let call: String = tests
+            .iter()
+            .zip(values)
+            .map(|((key, _), values)| format!(" {key}={}", random.choice(values).unwrap()))
+            .collect();
+        let names = applied(&rig, &format!("user=a{call}")).await;
+        let numbers =
+            names.split(' ').map(|name| name.trim_start_matches(char::is_alphabetic).parse());
+        assert!(numbers.eq((0..60).map(Ok)), "{call}: {names}\n{limits}");
+        matches += names.matches("when").count();
+    }
+    assert!(matches > 3_000, "{matches} matches test too little");
+}
+
 #[tokio::test]
 async fn no_odd_byte_slips_past_a_regex() {
     let rig = Rig::in_memory(

@@ -155,3 +155,12 @@ fn files_are_read_as_people_save_them() {
     };
     saved.iter().for_each(|text| assert_eq!(limit(text), limit(clean), "{text:?}"));
 }
+
+#[test]
+fn escaped_brackets_in_patterns_are_no_nesting() {
+    let limit = |number| {
+        format!("- {{ name: l{number}, deny: true, when: {{ agent: {{ regex: '\\[.*' }} }} }}\n")
+    };
+    let policy = parse(&format!("limits:\n{}", (0..300).map(limit).collect::<String>()));
+    assert_eq!(policy.domain(b"api").unwrap().limits().count(), 300);
+}

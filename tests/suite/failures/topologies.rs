@@ -71,6 +71,12 @@ async fn the_documented_acl_user_is_enough_and_its_password_is_never_logged() {
     );
     let flags = ["--redis", &url, "--redis-password-file", file.to_str().unwrap(), "--log=debug"];
     assert_counts(&flags).await;
+    let (_sharing, client) = start(&flags);
+    within(5, "the console's figures are shared", async || {
+        client.check("tenant=t").await;
+        !redis.run::<Vec<String>>(&["KEYS", "*activity*"]).is_empty()
+    })
+    .await;
     assert_eq!(redis.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 
     write(folder.path(), "password", "s3cret, but the wrong one");
