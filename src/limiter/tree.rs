@@ -22,8 +22,9 @@ impl Limiter {
             (self.policy.is_awaited, "no rate limit configuration loaded"),
         ];
         if let Some((_, cause)) = unanswerable.into_iter().find(|(holds, _)| *holds) {
-            self.tally.time(Timer::Response, started.elapsed());
-            stats.failed(false, started.elapsed());
+            let took = started.elapsed();
+            self.tally.time(Timer::Response, took);
+            stats.failed(false, took);
             return Err(Invalid(cause.into()).into());
         }
 

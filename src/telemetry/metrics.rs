@@ -29,7 +29,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("weir_finishes_total", "Finishes and renewals, by result."),
     (
         "weir_repeated_refusals_total",
-        "Calls of a flood that were refused without asking Redis again.",
+        "Refusals of a flood, observed ones too, that were repeated without asking Redis.",
     ),
     ("weir_store_errors_total", "Calls that the store failed."),
 ];

@@ -45,6 +45,7 @@ impl Subject {
             Self::Unknown => return None,
             Self::Domain { index, route, plan, limit } => {
                 let domain = policy.domain_at(index as usize)?;
+                // The ceiling for unloaded keys is the one limit without a place in the list.
                 let limit = limit.and_then(|index| {
                     domain.limit(index as usize).or(domain.unloaded_keys.as_ref())
                 });

@@ -11,6 +11,7 @@ use super::latency::Latency;
 use super::series::Series;
 use crate::policy::Policy;
 
+/// In the order of the histograms in metrics.rs.
 #[derive(Clone, Copy)]
 pub enum Timer {
     Decision,

@@ -1,16 +1,21 @@
 //! A spent caller who goes on calling is refused without Redis, and as Redis would refuse.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, stream};
 use serde_json::json;
+use weir::server::{Backend, Server};
+use weir::store::{DEFAULT_MAX_KEYS, RedisConfig};
 use weir::time::{MILLISECOND, SECOND};
 
 use crate::support::client::{Client, descriptor, envoy_call};
-use crate::support::fleet::Cluster;
+use crate::support::fleet::{Cluster, Wire};
 use crate::support::process::Weir;
-use crate::support::rig::{Rig, StoreKind, whole};
+use crate::support::rig::{Rig, StoreKind, TestStore, replica, settings, whole};
 
 const HOURLY: &str =
     "limits: [{ name: guard, rate: 1000/s }, { name: hourly, per: tenant, window: 5/h }]";
+const EIGHT: &str = "on_failure: deny\nlimits: [{ name: hourly, per: tenant, window: 8/h }]";
 const REPEATED: &str = "weir_repeated_refusals_total";
 
 /// Returns how many pass.
@@ -91,6 +96,49 @@ async fn what_a_finish_can_free_is_always_asked_for() {
         rig.finish(&first, "tokens=0 status=200").await;
         assert!(rig.check(call).await.passed(), "{limit}");
     }
+}
+
+#[tokio::test]
+async fn an_estimate_that_is_given_back_shows_at_once() {
+    let rig = Rig::start(StoreKind::Redis, HOURLY).await;
+    let (estimate, client) = (rig.check("tenant=a cost=5").await, rig.next());
+    assert_eq!(flood(client, 100, "tenant=a").await, 0);
+    let finish = json!({ "ticket": estimate.ticket(), "attributes": { "cost": 1 } });
+    assert_eq!(client.post("/v1/finish", finish).await.status, 200);
+    assert_eq!(flood(client, 100, "tenant=a").await, 4);
+}
+
+/// A flooded replica that waits a second for Redis, and the wire between them.
+async fn flooded_over_a_wire() -> (TestStore, Wire, Server, Client) {
+    let store = TestStore::new(StoreKind::Redis);
+    let wire = Wire::to(store.redis.as_ref().unwrap().port).await;
+    let mut config = RedisConfig::new(&wire.url(), DEFAULT_MAX_KEYS).unwrap();
+    (config.clock, config.impose_clock, config.timeout) =
+        (store.clock.clone(), true, Duration::from_secs(1));
+    let (server, client) = replica(EIGHT, settings(Backend::Redis(Box::new(config)))).await;
+    assert_eq!(flood(&client, 100, "tenant=a").await, 8);
+    (store, wire, server, client)
+}
+
+#[tokio::test]
+async fn calls_that_wait_for_a_slow_answer_keep_time_for_their_own() {
+    let (store, wire, _server, client) = flooded_over_a_wire().await;
+    store.clock.advance(300 * MILLISECOND);
+    let (_elsewhere, other) = replica(EIGHT, settings(store.backend())).await;
+    other.admin("POST reset", json!({ "attributes": { "tenant": "a" } })).await;
+    wire.delay_replies(350);
+    assert_eq!(flood(&client, 8, "tenant=a").await, 8);
+}
+
+#[tokio::test]
+async fn a_caller_who_leaves_brings_no_refusal_back() {
+    let (_store, wire, _server, client) = flooded_over_a_wire().await;
+    client.admin("POST reset", json!({ "attributes": { "tenant": "a" } })).await;
+    wire.delay_replies(200);
+    let leaving = tokio::time::timeout(Duration::from_millis(50), flood(&client, 1, "tenant=a"));
+    assert!(leaving.await.is_err());
+    wire.delay_replies(0);
+    assert_eq!(flood(&client, 4, "tenant=a").await, 4);
 }
 
 #[tokio::test]

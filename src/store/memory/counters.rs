@@ -47,6 +47,9 @@ pub struct Entry {
     worth: Worth,
     /// It is long enough to be worth keeping across a restart.
     lasting: bool,
+    /// The second in which this table last charged it, and did not just copy it.
+    #[serde(skip)]
+    charged: u32,
 }
 
 impl Counters {
@@ -93,7 +96,7 @@ impl Counters {
             if !cell.changed {
                 continue;
             }
-            table.put(key, cell, lasting);
+            table.put(key, cell, lasting).charged = (now / SECOND) as u32;
             if let Some(unsaved) = table.unsaved.as_mut().filter(|_| lasting) {
                 unsaved.insert(key);
             }
@@ -102,22 +105,29 @@ impl Counters {
     }
 
     /// Takes over another store's counts, where they are large enough to matter. Slots are left
-    /// out, since their finishes would not come here.
-    pub fn copy(&self, records: Vec<(Key, Meter, Cell)>, now: Micros, may_lower: bool) {
+    /// out, since their finishes would not come here. A count is not lowered if it `is_ahead` of the
+    /// other store's; that is told when it was last charged here.
+    pub fn copy(
+        &self,
+        records: Vec<(Key, Meter, Cell)>,
+        now: Micros,
+        is_ahead: impl Fn(Key, Meter, Micros) -> bool,
+    ) {
         let mut table = self.table.lock();
         for (key, meter, cell) in records {
             let used = |record: &Record| meter.with(&mut record.clone(), now, |count| count.used());
-            let is_lower = || {
-                table.entries.get(&key).is_some_and(|own| used(&cell.record) < used(&own.record))
+            let stays = |own: &Entry| {
+                is_ahead(key, meter, (Micros::from(own.charged) + 1) * SECOND)
+                    && used(&cell.record) < used(&own.record)
             };
-            if matches!(meter, Meter::Slots { .. }) || (!may_lower && is_lower()) {
+            if matches!(meter, Meter::Slots { .. }) || table.entries.get(&key).is_some_and(stays) {
                 continue;
             }
             match cell.worth {
                 Some(Worth::Partial(share) | Worth::Quota(share)) if share < WORTH_COPYING => {
                     drop(table.entries.swap_remove(&key))
                 }
-                _ if table.entries.contains_key(&key) => table.put(key, cell, false),
+                _ if table.entries.contains_key(&key) => _ = table.put(key, cell, false),
                 None => {}
                 Some(_) => {
                     table.sweep(SWEEP_STEPS, now);
@@ -174,14 +184,22 @@ impl Entry {
 }
 
 impl Table {
-    fn put(&mut self, key: Key, Cell { record, keep_until, worth, .. }: Cell, lasting: bool) {
+    fn put(
+        &mut self,
+        key: Key,
+        Cell { record, keep_until, worth, .. }: Cell,
+        lasting: bool,
+    ) -> &mut Entry {
         let entry = self.entries.entry(key).or_insert(Entry {
             record: Record::default(),
             keep_until,
             worth: Worth::Binding,
             lasting,
+            charged: 0,
         });
-        *entry = Entry { record, keep_until, worth: worth.unwrap_or(entry.worth), lasting };
+        *entry =
+            Entry { record, keep_until, worth: worth.unwrap_or(entry.worth), lasting, ..*entry };
+        entry
     }
 
     fn step(&mut self, stride: usize) -> Option<(usize, &Key, &Entry)> {

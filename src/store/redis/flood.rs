@@ -1,8 +1,8 @@
 //! Keeps a flood of refused calls away from Redis, by repeating its last refusal for a moment.
 //!
 //! Counts that only calls add to can be no lower than when they were last read, so a refusal holds
-//! until its wait is over. Only a reset or a refund on another replica can end it sooner. Nothing
-//! is ever admitted here.
+//! until its wait is over. An amount that is given back through this replica ends it at once, and
+//! one through another replica when the memory lapses. Nothing is ever admitted here.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-use tokio::time::timeout_at;
+use tokio::time::timeout;
 
-use crate::store::{Charge, Group, Mode, Outcome, SHARDS, Verdict};
+use crate::store::{Charge, Group, Key, Meter, Mode, Outcome, Verdict};
 use crate::time::{Clock, MILLISECOND, Micros, SECOND, micros};
 
 /// So many refusals of the same charges within a period make a flood.
@@ -26,12 +26,35 @@ const MEMORY: Micros = 250 * MILLISECOND;
 const MOST_SUSPECTS: usize = 16_384;
 const MOST_FLOODS: usize = 4_096;
 
-/// For each shard, how many refunds and resets have gone through this replica.
-pub struct Refunds([AtomicU64; SHARDS]);
+/// How often this replica has had Redis lower each count. Keys that share a cell share their figure.
+pub struct Refunds {
+    cells: [AtomicU64; 1_024],
+    hasher: RandomState,
+}
 
 impl Default for Refunds {
     fn default() -> Self {
-        Self([const { AtomicU64::new(0) }; SHARDS])
+        Self { cells: [const { AtomicU64::new(0) }; _], hasher: RandomState::default() }
+    }
+}
+
+impl Refunds {
+    fn cell(&self, key: Key) -> &AtomicU64 {
+        &self.cells[self.hasher.hash_one(key) as usize % self.cells.len()]
+    }
+
+    fn of(&self, charge: &Charge) -> u64 {
+        self.cell(charge.key).load(Ordering::Relaxed)
+    }
+
+    /// Takes in a group that Redis has applied.
+    pub fn note(&self, group: &Group) {
+        for Charge { key, terms, .. } in &group.charges {
+            let lowers = matches!(terms.mode, Mode::Refund | Mode::TakeBack) && terms.amount > 0;
+            if lowers && !matches!(terms.meter, Meter::Slots { .. }) {
+                self.cell(*key).fetch_add(1, Ordering::Relaxed);
+            }
+        }
     }
 }
 
@@ -56,9 +79,9 @@ struct Tables {
 struct Flood {
     charges: Vec<Charge>,
     last: Last,
-    /// When Redis was last asked, and the refunds until then.
+    /// When Redis was last asked, and each charge's refunds until then.
     asked: Micros,
-    refunds: u64,
+    refunds: Vec<u64>,
 }
 
 enum Last {
@@ -108,36 +131,45 @@ impl Floods {
         let Some(flood) = self.find(group) else { return Advice::Ask(Turn(None)) };
         let waited = match flood.clone().try_lock_owned() {
             Ok(flood) => Some(flood),
-            Err(_) => Box::pin(timeout_at(deadline.into(), flood.lock_owned())).await.ok(),
+            Err(_) => {
+                // Enough time must be left to ask Redis after all.
+                let patience = deadline.saturating_duration_since(Instant::now()) / 4;
+                Box::pin(timeout(patience, flood.lock_owned())).await.ok()
+            }
         };
         let Some(mut flood) = waited.filter(|flood| flood.charges == group.charges) else {
             return Advice::Ask(Turn(None));
         };
-        let of_shard = |charge: &Charge| self.refunds.0[charge.key.shard()].load(Ordering::Relaxed);
-        let (now, refunds) = (self.now(), group.charges.iter().map(of_shard).sum());
+        let now = self.now();
+        let has_new_room = |refusal: &Outcome| {
+            let mut all = group.charges.iter().zip(&flood.refunds).zip(&refusal.readings);
+            all.any(|((charge, refunds), reading)| {
+                !reading.fits && self.refunds.of(charge) != *refunds
+            })
+        };
         match &flood.last {
-            Last::Refusal { outcome, answered, until }
-                if (*answered..*until).contains(&now) && refunds == flood.refunds =>
-            {
+            Last::Ended => return Advice::Ask(Turn(None)),
+            Last::Refusal { outcome, .. } if has_new_room(outcome) => flood.last = Last::Ended,
+            Last::Refusal { outcome, answered, until } if (*answered..*until).contains(&now) => {
                 return Advice::Repeat(aged(outcome, now - answered));
             }
-            Last::Ended => return Advice::Ask(Turn(None)),
             _ if now.abs_diff(flood.asked) > PERIOD => flood.last = Last::Ended,
             _ => {}
         }
-        (flood.asked, flood.refunds) = (now, refunds);
+        flood.asked = now;
+        flood.refunds = group.charges.iter().map(|charge| self.refunds.of(charge)).collect();
         Advice::Ask(Turn(Some(flood)))
     }
 
     /// Takes in what Redis made of a group, if it answered.
     pub fn note(&self, turn: Turn, group: &Group, outcome: Option<&Outcome>) {
-        for refund in group.charges.iter().filter(|charge| charge.terms.mode == Mode::Refund) {
-            self.refunds.0[refund.key.shard()].fetch_add(1, Ordering::Relaxed);
-        }
         let outcome = outcome.filter(|outcome| outcome.fault.is_none());
         let lasting = outcome.and_then(|outcome| Some((outcome, lasts(group, outcome)?)));
         let Some(mut flood) = turn.0 else {
-            return lasting.map_or((), |_| self.strike(group));
+            if lasting.is_some() {
+                self.strike(group);
+            }
+            return;
         };
         let answered = self.now();
         let is_admitted = outcome.is_some_and(|outcome| outcome.verdict == Verdict::Admitted);
@@ -146,7 +178,8 @@ impl Floods {
             (_, Some((outcome, wait))) if flood.asked + wait > answered => {
                 Last::Refusal { outcome: outcome.clone(), answered, until: flood.asked + wait }
             }
-            (Last::Nothing | Last::Refusal { .. }, _) if is_admitted => Last::Admission,
+            (Last::Admission, _) => Last::Ended,
+            _ if is_admitted => Last::Admission,
             _ => Last::Ended,
         };
         if let Last::Ended = flood.last {
@@ -174,7 +207,7 @@ impl Floods {
                         charges: group.charges.clone(),
                         last: Last::Nothing,
                         asked: now,
-                        refunds: 0,
+                        refunds: Vec::new(),
                     }
                     .into(),
                 )

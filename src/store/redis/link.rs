@@ -271,6 +271,7 @@ impl Driver {
         self.state.lock().time = Estimate(replayed.now, asked);
         config.stand_in.remember(replayed.records, replayed.now);
         for (job, outcome) in jobs.into_iter().zip(replayed.outcomes) {
+            config.refunds.note(&job.group);
             // A caller who has left will never get the ticket.
             if let Err(Ok(outcome)) = job.reply.send(outcome.ok_or(StoreError::Late))
                 && outcome.verdict == Verdict::Admitted

@@ -1,6 +1,6 @@
 //! What a replica does by itself while Redis cannot answer, and what it owes Redis afterwards.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -25,7 +25,6 @@ pub struct StandIn {
     /// Over all backlogs.
     owed: AtomicUsize,
     most_owed: usize,
-    last_used: AtomicU64,
 }
 
 #[derive(Default)]
@@ -52,16 +51,19 @@ impl StandIn {
             backlogs,
             owed: AtomicUsize::new(0),
             most_owed: max_keys,
-            last_used: AtomicU64::new(0),
         }
     }
 
-    /// No count is lowered while Redis may have yet to hear of a call that passed without it. Such
-    /// a call is owed only once its own batch has been answered, and no longer while that is sent.
+    /// A count is not lowered while Redis may have yet to hear of calls that passed without it. Such
+    /// a call is a debt only once its own batch has been answered, so recent ones are assumed to be.
     pub fn remember(&self, records: Vec<(Key, Meter, Cell)>, now: Micros) {
-        let is_settled = self.owed.load(Ordering::Relaxed) == 0
-            && now > self.last_used.load(Ordering::Relaxed) + HICCUP;
-        self.counters.copy(records, now, is_settled);
+        let is_owed = |key: Key, meter| {
+            self.owed.load(Ordering::Relaxed) > 0
+                && self.backlogs[key.shard()].lock().debts.contains_key(&(key, meter))
+        };
+        self.counters.copy(records, now, |key, meter, charged| {
+            now <= charged + HICCUP || is_owed(key, meter)
+        });
     }
 
     /// Admits one `weight`th of what each limit has left. With `brief_slots` they lapse within a
@@ -80,7 +82,6 @@ impl StandIn {
             }
         }
         let mut outcome = self.counters.apply(&group, weight.max(1), clock)?;
-        self.last_used.store(outcome.now, Ordering::Relaxed);
         outcome.readings.iter_mut().for_each(|reading| reading.local = true);
         Ok(outcome)
     }

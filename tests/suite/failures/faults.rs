@@ -152,6 +152,21 @@ async fn a_call_whose_reply_is_lost_is_not_charged_again() {
 }
 
 #[tokio::test]
+async fn a_reset_just_after_a_timeout_holds_in_the_next_outage() {
+    let redis = Redis::start();
+    let (_weir, client) = start(&["--redis", &redis.url(), "--workers=1"]);
+    assert_eq!(passes(&client, 10, "route=pay member=a").await, 10);
+    redis.process.signal(Signal::STOP);
+    assert!(client.check("route=browse member=b").await.passed());
+    redis.process.signal(Signal::CONT);
+    until_counting(&client).await;
+    let reset = serde_json::json!({ "attributes": { "member": "a" } });
+    assert_eq!(client.admin("POST reset", reset).await.status, 200);
+    redis.process.signal(Signal::STOP);
+    assert_eq!(passes(&client, 20, "route=browse member=a").await, 10);
+}
+
+#[tokio::test]
 async fn the_breaker_spares_calls_the_wait() {
     let redis = Redis::start();
     let (_weir, client) = start(&["--redis", &redis.url(), "--workers=1"]);

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
 
 use super::process::{Process, Redis, free_port, program, write};
 use super::within;
@@ -218,6 +220,7 @@ struct WireState {
     /// Connections with lower numbers lose what goes to the target, and what comes back.
     deaf_below: AtomicUsize,
     mute_below: AtomicUsize,
+    delay_ms: AtomicU64,
 }
 
 impl Wire {
@@ -241,10 +244,11 @@ impl Wire {
                 let ((from_near, to_near), (from_far, to_far), (out, back)) =
                     (near.into_split(), far.into_split(), (state.clone(), state.clone()));
                 tokio::spawn(carry(from_near, to_far, move || {
-                    number < out.deaf_below.load(Ordering::SeqCst)
+                    (number >= out.deaf_below.load(Ordering::SeqCst)).then_some(0)
                 }));
                 tokio::spawn(carry(from_far, to_near, move || {
-                    number < back.mute_below.load(Ordering::SeqCst)
+                    let delay_ms = back.delay_ms.load(Ordering::SeqCst);
+                    (number >= back.mute_below.load(Ordering::SeqCst)).then_some(delay_ms)
                 }));
             }
         });
@@ -260,6 +264,10 @@ impl Wire {
         self.state.target.store(target.into(), Ordering::SeqCst);
     }
 
+    pub fn delay_replies(&self, milliseconds: u64) {
+        self.state.delay_ms.store(milliseconds, Ordering::SeqCst);
+    }
+
     /// The open connections still reach Redis, but its replies are lost.
     pub fn lose_replies(&self) {
         self.state.mute_below.store(self.state.opened.load(Ordering::SeqCst), Ordering::SeqCst);
@@ -272,11 +280,29 @@ impl Wire {
     }
 }
 
-async fn carry(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, is_lost: impl Fn() -> bool) {
-    let mut buffer = vec![0; 1 << 16];
-    while let Ok(length @ 1..) = from.read(&mut buffer).await {
-        if !is_lost() && to.write_all(&buffer[..length]).await.is_err() {
-            return;
+/// What has no delay is lost.
+async fn carry(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    delay_ms: impl Fn() -> Option<u64>,
+) {
+    let (underway, mut arriving) = tokio::sync::mpsc::unbounded_channel();
+    let read = async move {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            if let Some(delay_ms) = delay_ms() {
+                let due = Instant::now() + Duration::from_millis(delay_ms);
+                underway.send((due, buffer[..length].to_vec())).ok()?;
+            }
         }
-    }
+        Some(())
+    };
+    let write = async move {
+        while let Some((due, bytes)) = arriving.recv().await {
+            tokio::time::sleep_until(due).await;
+            to.write_all(&bytes).await.ok()?;
+        }
+        Some(())
+    };
+    tokio::join!(read, write);
 }
