@@ -1,6 +1,7 @@
 //! Merges log files into one stream of entries, in the order of their times.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -28,6 +29,8 @@ pub struct Reading {
 
 pub struct Logs<'f> {
     files: Vec<Log<'f>>,
+    /// The time of each file's next entry, and its place.
+    next_up: BinaryHeap<Reverse<(Micros, usize)>>,
     reading: Reading,
     now: Micros,
 }
@@ -59,23 +62,27 @@ impl<'f> Logs<'f> {
                 out_of_order: BTreeMap::new(),
             })
         });
-        Ok(Self {
+        let mut logs = Self {
             files: files.collect::<Result<_, String>>()?,
+            next_up: BinaryHeap::new(),
             reading: Reading::default(),
             now: 0,
-        })
+        };
+        (0..paths.len()).try_for_each(|place| logs.line_up(place))?;
+        Ok(logs)
+    }
+
+    fn line_up(&mut self, place: usize) -> Result<(), String> {
+        let file = &mut self.files[place];
+        file.fill(&mut self.reading).map_err(|error| format!("{}: {error}", file.name))?;
+        self.next_up.extend(file.earliest().map(|time| Reverse((time, place))));
+        Ok(())
     }
 
     pub fn next(&mut self) -> Result<Option<Entry>, String> {
-        for file in &mut self.files {
-            file.fill(&mut self.reading).map_err(|error| format!("{}: {error}", file.name))?;
-        }
-        let first = self
-            .files
-            .iter_mut()
-            .filter_map(|file| Some((file.earliest()?, file)))
-            .min_by_key(|(time, _)| *time);
-        let Some(mut entry) = first.and_then(|(_, file)| file.take()) else { return Ok(None) };
+        let Some(Reverse((_, place))) = self.next_up.pop() else { return Ok(None) };
+        let Some(mut entry) = self.files[place].take() else { return Ok(None) };
+        self.line_up(place)?;
         self.reading.late += u64::from(entry.time < self.now);
         self.now = self.now.max(entry.time);
         entry.time = self.now;
