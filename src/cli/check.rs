@@ -21,9 +21,8 @@ pub struct Options {
 pub fn run(Options { path, every_file, merge_domains }: Options) -> Outcome {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let (files, settings) =
-        (Files { path, every_file }, TreeSettings { merge_domains, ..TreeSettings::default() });
-    let policy = Policy::compile(&files.read()?, settings)?.unless_empty(&files.path)?;
+    let settings = TreeSettings { merge_domains, ..TreeSettings::default() };
+    let policy = Policy::of_files(&Files { path, every_file }, settings)?;
     for tree in policy.trees() {
         writeln!(
             io::stdout(),

@@ -51,7 +51,7 @@ impl Policy {
     /// Reads a file, or every `.yaml` and `.yml` file in a folder. `settings` are only for
     /// envoyproxy/ratelimit's files: pass `Default::default()`.
     pub fn load(path: &Path, settings: TreeSettings) -> Result<Self, PolicyError> {
-        Self::compile(&Files::at(path).read()?, settings)?.unless_empty(path)
+        Self::of_files(&Files::at(path), settings)
     }
 
     /// Reads the text of one file.
@@ -63,6 +63,10 @@ impl Policy {
 
 #[doc(hidden)]
 impl Policy {
+    pub fn of_files(files: &Files, settings: TreeSettings) -> Result<Self, PolicyError> {
+        Self::compile(&files.read()?, settings)?.unless_empty(&files.path)
+    }
+
     pub fn empty(tree_settings: TreeSettings) -> Self {
         Self { tree_settings, ..Self::default() }
     }

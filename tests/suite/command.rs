@@ -48,6 +48,7 @@ fn mistakes_in_arguments_are_named() {
             "explain --config=config/example.yaml tenant=a tenant=b",
             "`tenant` has two different values",
         ),
+        ("reset tenant=a tenant=b", "`tenant` has two different values"),
         ("key remove", "there is no key on standard input"),
     ] {
         let (code, output) = weir(&line.split(' ').collect::<Vec<_>>());

@@ -49,9 +49,8 @@ async fn under_a_hundredth_of_a_flood_reaches_redis() {
         rig.advance(100 * MILLISECOND);
     }
     assert_eq!(passed, 5);
-    let commands: String = rig.store.redis.as_ref().unwrap().run(&["INFO", "commandstats"]);
-    let batches = commands.split("cmdstat_mget:calls=").nth(1).unwrap().split(',').next().unwrap();
-    assert!(batches.parse::<u32>().unwrap() < 100, "{commands}");
+    let batches = rig.store.redis.as_ref().unwrap().calls_of("mget");
+    assert!(batches < 100, "{batches}");
     assert!(client.metric(REPEATED).await > 9_900.0);
     assert_eq!(client.metric("weir_decisions_total result=refused limit=hourly").await, 9_995.0);
     assert!(client.check("tenant=b").await.passed());

@@ -34,9 +34,10 @@ pub async fn show_tenant(
         let (overrides, name) = (context.overrides, tenant.as_bytes());
         let limits = overrides.limits(&domain.name, name).iter().filter(|(_, given)| given.holds(context.now));
         let limits: serde_json::Map<_, _> = limits.map(|(limit, given)| (limit.clone(), json!(given))).collect();
-        let set = overrides.api_keys(&domain.name).map(|(digest, key)| (digest, &key.value, key.expires_at, "override"));
+        let set = overrides.api_keys(&domain.name).filter(|(_, key)| key.value.tenant == tenant);
+        let set = set.map(|(digest, key)| (digest, &key.value, key.expires_at, "override"));
         let in_file = domain.api_keys().filter(|(digest, key)| key.tenant == tenant && overrides.api_key(&domain.name, digest).is_none());
-        let keys = set.chain(in_file.map(|(digest, key)| (digest, key, None, "file"))).filter(|(_, key, ..)| key.tenant == tenant);
+        let keys = set.chain(in_file.map(|(digest, key)| (digest, key, None, "file")));
         let keys = keys.map(|(digest, key, expires_at, source)| {
             json!({ "digest": digest, "plan": key.plan, "revoked": key.revoked, "expires_at": expires_at, "source": source })
         });

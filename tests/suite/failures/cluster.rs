@@ -44,18 +44,7 @@ async fn tenants_spread_and_a_global_limit_is_written_once_a_batch() {
 
     let counters = [0, 1, 2].map(|node| cluster.counters(node).len());
     assert!(counters.iter().all(|count| (1_700..2_300).contains(count)), "{counters:?}");
-    let writes = cluster.0.each_ref().map(|node| {
-        let commands: String = node.run(&["INFO", "commandstats"]);
-        commands
-            .split("cmdstat_set:calls=")
-            .nth(1)
-            .unwrap()
-            .split(',')
-            .next()
-            .unwrap()
-            .parse::<usize>()
-            .unwrap()
-    });
+    let writes = cluster.0.each_ref().map(|node| node.calls_of("set"));
     // Each tenant is written once, and the 1,000 that were refused once more.
     let for_the_guard = writes.iter().sum::<usize>() - 7_000;
     assert!(for_the_guard < 1_500, "{for_the_guard} writes for 5,000 calls");

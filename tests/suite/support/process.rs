@@ -183,6 +183,13 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// How often it has run a command.
+    pub fn calls_of(&self, command: &str) -> usize {
+        let commands: String = self.run(&["INFO", "commandstats"]);
+        let counts = commands.split(&format!("cmdstat_{command}:calls=")).nth(1).unwrap();
+        counts.split(',').next().unwrap().parse().unwrap()
+    }
+
     pub fn try_run<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
         let password = self.password.as_deref().unwrap_or_default().replace('/', "%2F");
         let url = format!("redis://:{password}@127.0.0.1:{}", self.port);
