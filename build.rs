@@ -32,9 +32,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let mut files = protox::compile(FILES, ["proto"])?;
     // Reflection keeps the strings, so that grpcurl takes plain text.
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
+    fs::write(
+        PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
+        files.encode_to_vec(),
+    )?;
 
-    files.file.iter_mut().flat_map(|file| &mut file.message_type).for_each(make_raw);
+    files
+        .file
+        .iter_mut()
+        .flat_map(|file| &mut file.message_type)
+        .for_each(make_raw);
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)
@@ -46,7 +53,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn make_raw(message: &mut DescriptorProto) {
     if RAW.contains(&message.name()) {
-        let strings = message.field.iter_mut().filter(|field| field.r#type() == Type::String);
+        let strings = message
+            .field
+            .iter_mut()
+            .filter(|field| field.r#type() == Type::String);
         strings.for_each(|field| field.set_type(Type::Bytes));
     }
     message.nested_type.iter_mut().for_each(make_raw);

@@ -9,8 +9,12 @@ use std::time::Instant;
 
 const CALLERS: u64 = 10_000;
 const LINES_A_SECOND: u64 = 500;
-const REQUESTS: [(&str, &str); 4] =
-    [("GET", "items"), ("POST", "payments"), ("GET", "reports"), ("POST", "chat")];
+const REQUESTS: [(&str, &str); 4] = [
+    ("GET", "items"),
+    ("POST", "payments"),
+    ("GET", "reports"),
+    ("POST", "chat"),
+];
 const AGENT: &str = "Mozilla/5.0 (X11; Linux x86_64) Firefox/130.0";
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -49,9 +53,16 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn write_line(log: &mut impl Write, format: &str, number: u64) -> io::Result<()> {
-    let (second, dice) =
-        (number / LINES_A_SECOND, number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24);
-    let time = format!("{:02}:{:02}:{:02}", second / 3600, second / 60 % 60, second % 60);
+    let (second, dice) = (
+        number / LINES_A_SECOND,
+        number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24,
+    );
+    let time = format!(
+        "{:02}:{:02}:{:02}",
+        second / 3600,
+        second / 60 % 60,
+        second % 60
+    );
     let (address, (method, kind)) = (
         format!("10.1.{}.{}", dice % CALLERS / 256, dice % CALLERS % 256),
         REQUESTS[number as usize % 4],

@@ -18,9 +18,11 @@ impl<'a> Text<'a> {
         Ok(Self(match value.get().as_bytes() {
             b"null" => Cow::Borrowed(b""),
             [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => Cow::Borrowed(plain),
-            [b'"', ..] => {
-                Cow::Owned(serde_json::from_str::<Bytes>(value.get()).map_err(E::custom)?.into())
-            }
+            [b'"', ..] => Cow::Owned(
+                serde_json::from_str::<Bytes>(value.get())
+                    .map_err(E::custom)?
+                    .into(),
+            ),
             [b'{' | b'[', ..] => {
                 return Err(E::custom("an attribute is a string, a number or a boolean"));
             }
@@ -40,7 +42,10 @@ pub struct Members<'a, V>(pub Vec<(Text<'a>, V)>);
 
 impl<V> Members<'_, V> {
     pub fn get(&self, name: &str) -> Option<&V> {
-        self.0.iter().rfind(|(key, _)| *key.0 == *name.as_bytes()).map(|(_, value)| value)
+        self.0
+            .iter()
+            .rfind(|(key, _)| *key.0 == *name.as_bytes())
+            .map(|(_, value)| value)
     }
 }
 

@@ -54,7 +54,10 @@ impl Secret {
     pub(crate) fn digest(&self, purpose: Purpose) -> Digest {
         let mut input = Vec::with_capacity(96);
         input.push(purpose as u8);
-        Digest { secret: *self, input }
+        Digest {
+            secret: *self,
+            input,
+        }
     }
 
     /// The digest of an input that was put together under another secret.
@@ -100,7 +103,8 @@ pub(crate) struct Digest {
 impl Digest {
     /// Adds text behind its length, so that no two lists of parts read the same.
     pub fn add(&mut self, text: &[u8]) -> &mut Self {
-        self.input.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        self.input
+            .extend_from_slice(&(text.len() as u32).to_le_bytes());
         self.input.extend_from_slice(text);
         self
     }

@@ -23,8 +23,10 @@ pub fn whole_seconds(span: Micros) -> u64 {
 }
 
 pub fn timestamp(time: Micros) -> jiff::Timestamp {
-    let timestamp =
-        time.try_into().ok().and_then(|time| jiff::Timestamp::from_microsecond(time).ok());
+    let timestamp = time
+        .try_into()
+        .ok()
+        .and_then(|time| jiff::Timestamp::from_microsecond(time).ok());
     timestamp.unwrap_or(jiff::Timestamp::MAX)
 }
 

@@ -9,11 +9,15 @@ use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor
 use weir::proto::envoy::service::ratelimit::v3::RateLimitRequest;
 
 const KEYS: [&str; 4] = ["user", "PATH", "x-api/version", "ip"];
-const WRITTEN_VALUES: [&str; 12] =
-    ["", "", "", "a", "ab", "222", "yes", "10.0.0.1", "a*", "*", "*b*c", "a*a"];
-const SENT_VALUES: [&str; 12] =
-    ["", "a", "ab", "aa", "abc", "bxc", "222", "yes", "10.0.0.1", "é:|", "a*", "z.z"];
-const UNITS: [&str; 8] = ["second", "minute", "MINUTE", "Hour", "day", "week", "month", "year"];
+const WRITTEN_VALUES: [&str; 12] = [
+    "", "", "", "a", "ab", "222", "yes", "10.0.0.1", "a*", "*", "*b*c", "a*a",
+];
+const SENT_VALUES: [&str; 12] = [
+    "", "a", "ab", "aa", "abc", "bxc", "222", "yes", "10.0.0.1", "é:|", "a*", "z.z",
+];
+const UNITS: [&str; 8] = [
+    "second", "minute", "MINUTE", "Hour", "day", "week", "month", "year",
+];
 const NAMES: [&str; 3] = ["first", "second", "third"];
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -60,7 +64,11 @@ impl Config {
             1 => "unknown",
             _ => &self.domain,
         };
-        let count = if random.u8(..100) == 0 { 0 } else { random.usize(1..5) };
+        let count = if random.u8(..100) == 0 {
+            0
+        } else {
+            random.usize(1..5)
+        };
         let descriptors = (0..count).map(|_| self.descriptor(random)).collect();
         RateLimitRequest {
             domain: domain.to_owned().into(),
@@ -76,7 +84,10 @@ impl Config {
             value: value.to_owned().into(),
         };
         let hits_addend = (random.u8(..4) == 0).then(|| pick(random, &[0, 0, 1, 3, 40]));
-        let mut descriptor = RateLimitDescriptor { hits_addend, ..RateLimitDescriptor::default() };
+        let mut descriptor = RateLimitDescriptor {
+            hits_addend,
+            ..RateLimitDescriptor::default()
+        };
         if random.u8(..15) == 0 {
             let unit = random.i32(1..=6);
             descriptor.entries.push(entry("own", &unit.to_string()));
@@ -106,9 +117,10 @@ impl Config {
                 .as_str()
                 .filter(|_| random.bool())
                 .unwrap_or_else(|| pick(random, &SENT_VALUES));
-            descriptor
-                .entries
-                .push(entry(node["key"].as_str().unwrap_or_else(|| pick(random, &KEYS)), value));
+            descriptor.entries.push(entry(
+                node["key"].as_str().unwrap_or_else(|| pick(random, &KEYS)),
+                value,
+            ));
             level = node["descriptors"].as_array().map_or(&[], Vec::as_slice);
         }
         descriptor
@@ -119,7 +131,10 @@ fn nodes(random: &mut Rng, depth: usize, with_metadata: bool) -> Vec<Value> {
     let mut nodes: Vec<Value> = Vec::new();
     for _ in 0..random.usize(usize::from(depth == 0) * 2..[8, 4, 3, 1][depth]) {
         let (key, value) = (pick(random, &KEYS), pick(random, &WRITTEN_VALUES));
-        if nodes.iter().any(|node| node["key"] == key && node["value"] == value) {
+        if nodes
+            .iter()
+            .any(|node| node["key"] == key && node["value"] == value)
+        {
             continue;
         }
         let mut chance = |percent: u8| random.u8(..100) < percent;
@@ -135,7 +150,11 @@ fn nodes(random: &mut Rng, depth: usize, with_metadata: bool) -> Vec<Value> {
         if with_metadata && random.bool() {
             node["metadata"] = json!({ pick(random, &NAMES): { "number": random.u8(..), "list": [1.5, "x"] }, "tier": key });
         }
-        node["rate_limit"] = if random.u8(..5) == 0 { Value::Null } else { limit(random) };
+        node["rate_limit"] = if random.u8(..5) == 0 {
+            Value::Null
+        } else {
+            limit(random)
+        };
         node["descriptors"] = self::nodes(random, depth + 1, with_metadata).into();
         nodes.push(node);
     }

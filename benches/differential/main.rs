@@ -54,12 +54,23 @@ struct Tally {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let (options, mut tally) = (Options::parse(), Tally::default());
-    let peer = options.ratelimit.expect("give the path of an envoyproxy/ratelimit binary");
+    let peer = options
+        .ratelimit
+        .expect("give the path of an envoyproxy/ratelimit binary");
     for run in 0..options.runs {
-        compare(&peer, &mut Rng::with_seed(options.seed << 32 | run), &mut tally).await;
+        compare(
+            &peer,
+            &mut Rng::with_seed(options.seed << 32 | run),
+            &mut tally,
+        )
+        .await;
     }
     println!("{tally:?}");
-    if tally.differences == 0 && tally.refused > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if tally.differences == 0 && tally.refused > 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
@@ -67,7 +78,10 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
     let configs: Vec<_> = (0..CONFIGS_IN_A_RUN)
         .map(|number| generate::Config::new(format!("d{number}"), random))
         .collect();
-    let files: Vec<_> = configs.iter().map(|config| (&*config.domain, &*config.text)).collect();
+    let files: Vec<_> = configs
+        .iter()
+        .map(|config| (&*config.domain, &*config.text))
+        .collect();
     let redises = [Redis::start(), Redis::start()];
     let servers = [(None, 0), (Some(peer), 1)]
         .map(|(program, side)| Ratelimit::start(program, redises[side].port, &files, &variables));
@@ -82,8 +96,10 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
                 tokio::time::sleep(Duration::from_micros(left + 2_000)).await;
             }
             let (call, as_json) = (config.call(random), random.u8(..10) == 0);
-            let (own, theirs) =
-                tokio::join!(ask(&clients[0], &call, as_json), ask(&clients[1], &call, as_json));
+            let (own, theirs) = tokio::join!(
+                ask(&clients[0], &call, as_json),
+                ask(&clients[1], &call, as_json)
+            );
             tally.calls += 1;
             tally.refused += usize::from(theirs.contains("OverLimit") || theirs.starts_with("429"));
             tally.failed += usize::from(theirs.starts_with("Unknown") || theirs.starts_with("400"));
@@ -105,7 +121,14 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
     tally.series += theirs.len();
     for line in own.symmetric_difference(&theirs) {
         tally.differences += 1;
-        println!("only {}: {line}", if own.contains(line) { "weir" } else { "ratelimit" });
+        println!(
+            "only {}: {line}",
+            if own.contains(line) {
+                "weir"
+            } else {
+                "ratelimit"
+            }
+        );
     }
 }
 
@@ -116,7 +139,11 @@ async fn ask(client: &Client, call: &RateLimitRequest, as_json: bool) -> String 
         format!(
             "{} {}",
             answer.status,
-            if answer.status == 400 { Default::default() } else { answer.body }
+            if answer.status == 400 {
+                Default::default()
+            } else {
+                answer.body
+            }
         )
     } else {
         match RateLimitServiceClient::new(client.channel.clone())
@@ -132,13 +159,18 @@ async fn ask(client: &Client, call: &RateLimitRequest, as_json: bool) -> String 
 
 /// The counters of the rules. Those of limits that calls bring differ on purpose.
 async fn series(client: &Client, port: u16) -> BTreeSet<String> {
-    let metrics =
-        Answer::to(client.http.get(format!("http://127.0.0.1:{port}/metrics"))).await.text;
+    let metrics = Answer::to(client.http.get(format!("http://127.0.0.1:{port}/metrics")))
+        .await
+        .text;
     let is_compared = |line: &&str| {
         line.starts_with("ratelimit_service_rate_limit_")
             && line.contains("{domain=")
             && !line.ends_with(" 0")
             && !line.contains("key1=\"o")
     };
-    metrics.lines().filter(is_compared).map(|line| line.replace(",key2=\"\"", "")).collect()
+    metrics
+        .lines()
+        .filter(is_compared)
+        .map(|line| line.replace(",key2=\"\"", ""))
+        .collect()
 }

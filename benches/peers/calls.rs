@@ -17,7 +17,10 @@ pub fn callers(setup: &Setup) -> impl Iterator<Item = (String, u32)> {
             true => f64::from(setup.tenants).powf(random.f64()) as u32,
             false => random.u32(..setup.tenants),
         };
-        (format!("t{tenant:_<0$}", setup.name_bytes), random.u32(..setup.routes))
+        (
+            format!("t{tenant:_<0$}", setup.name_bytes),
+            random.u32(..setup.routes),
+        )
     })
 }
 
@@ -30,8 +33,11 @@ pub fn network(route: u32) -> String {
 pub fn drawn(setup: &Setup, descriptor_per_limit: bool) -> Vec<Vec<u8>> {
     let draw = |(tenant, number): (String, u32)| {
         let (tenant, route) = (("tenant", &*tenant), format!("r{number}"));
-        let (route, path, address) =
-            (("route", &*route), format!("/v1/{route}/7"), network(number) + ".7");
+        let (route, path, address) = (
+            ("route", &*route),
+            format!("/v1/{route}/7"),
+            network(number) + ".7",
+        );
         let of_layer = |keys: &[&str]| match keys.len() {
             0 => vec![("all", "calls")],
             length => [tenant, route][..length].to_vec(),
@@ -51,10 +57,17 @@ pub fn encoded(descriptors: &[Vec<(&'static str, &str)>]) -> Vec<u8> {
     let descriptors = descriptors.iter().map(|entries| RateLimitDescriptor {
         entries: entries
             .iter()
-            .map(|(key, value)| Entry { key: (*key).into(), value: value.to_string().into() })
+            .map(|(key, value)| Entry {
+                key: (*key).into(),
+                value: value.to_string().into(),
+            })
             .collect(),
         ..RateLimitDescriptor::default()
     });
-    RateLimitRequest { domain: "api".into(), descriptors: descriptors.collect(), hits_addend: 0 }
-        .encode_to_vec()
+    RateLimitRequest {
+        domain: "api".into(),
+        descriptors: descriptors.collect(),
+        hits_addend: 0,
+    }
+    .encode_to_vec()
 }

@@ -57,8 +57,12 @@ impl Contender {
             (_, Store::Cluster) => block_on(Cluster::start(&[])).0.into(),
         };
         let (grpc, redis) = (free_port(), nodes.first());
-        let bare =
-            |process: Process| Weir { process: process.listening(grpc), grpc, http: 0, admin: 0 };
+        let bare = |process: Process| Weir {
+            process: process.listening(grpc),
+            grpc,
+            http: 0,
+            admin: 0,
+        };
         let server = match self {
             Self::Weir => {
                 let flags = [
@@ -73,14 +77,18 @@ impl Contender {
                 command.arg(format!("--floor={grpc}"));
                 command
             })),
-            Self::Limitador(path) => {
-                bare(Process::start(|folder| limitador(path, folder, setup, grpc, redis)))
-            }
+            Self::Limitador(path) => bare(Process::start(|folder| {
+                limitador(path, folder, setup, grpc, redis)
+            })),
             Self::Ratelimit(program) => ratelimit(program.as_deref(), setup, redis.unwrap()),
         };
         // Some servers listen before they have read their limits.
         thread::sleep(Duration::from_millis(300));
-        Running { server, nodes, is_weir: matches!(self, Self::Weir) }
+        Running {
+            server,
+            nodes,
+            is_weir: matches!(self, Self::Weir),
+        }
     }
 }
 
@@ -97,7 +105,10 @@ fn limitador(
         "--http-ip=127.0.0.1",
         "--rate-limit-headers=DRAFT_VERSION_03",
     ]);
-    command.args([format!("--rls-port={port}"), format!("--http-port={}", free_port())]);
+    command.args([
+        format!("--rls-port={port}"),
+        format!("--http-port={}", free_port()),
+    ]);
     command.arg(write(folder, "limits.yaml", &policies::limitador(setup)));
     match redis {
         Some(redis) => command.args(["redis", &redis.url()]),
@@ -113,8 +124,13 @@ fn ratelimit(program: Option<&Path>, setup: &Setup, redis: &Redis) -> Weir {
         ("LOCAL_CACHE_SIZE_IN_BYTES", "10000000"),
         ("LIMIT_RESPONSE_HEADERS_ENABLED", "true"),
     ];
-    Ratelimit::start(program, redis.port, &[("api.yaml", &policies::ratelimit(setup))], &tuning)
-        .weir
+    Ratelimit::start(
+        program,
+        redis.port,
+        &[("api.yaml", &policies::ratelimit(setup))],
+        &tuning,
+    )
+    .weir
 }
 
 impl Running {
@@ -124,7 +140,9 @@ impl Running {
             server_seconds: cpu_seconds(&self.server.process),
             redis_seconds: of_nodes(|node| cpu_seconds(&node.process)),
             redis_bytes: of_nodes(|node| {
-                node.run::<redis::InfoDict>(&["INFO", "memory"]).get("used_memory").unwrap()
+                node.run::<redis::InfoDict>(&["INFO", "memory"])
+                    .get("used_memory")
+                    .unwrap()
             }),
             redis_keys: of_nodes(|node| node.run(&["DBSIZE"])),
             store_calls: self.metric("weir_store_duration_seconds_count"),
@@ -136,7 +154,11 @@ impl Running {
     /// Not a number for a peer.
     pub fn metric(&self, query: &str) -> f64 {
         let read = async { Client::of(&self.server).metric(query).await };
-        if self.is_weir { block_on(read).abs() } else { f64::NAN }
+        if self.is_weir {
+            block_on(read).abs()
+        } else {
+            f64::NAN
+        }
     }
 }
 
@@ -145,5 +167,7 @@ fn cpu_seconds(process: &Process) -> f64 {
     let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
     let stats =
         threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+    stats
+        .map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9)
+        .sum()
 }

@@ -14,7 +14,11 @@ use crate::{Options, calls, http};
 pub fn run(options: &Options) {
     let (setup, mut entered) = (&options.setup("--connections 1"), options.contenders());
     entered.retain(|contender| contender.runs(setup));
-    let names: Vec<_> = entered.iter().map(Contender::name).chain(["Envoy alone"]).collect();
+    let names: Vec<_> = entered
+        .iter()
+        .map(Contender::name)
+        .chain(["Envoy alone"])
+        .collect();
     let requests = calls::callers(setup).map(|(tenant, route)| {
         format!("GET / HTTP/1.1\r\nhost: app\r\ntenant: {tenant}\r\nroute: r{route}\r\n\r\n")
     });
@@ -31,7 +35,9 @@ pub fn run(options: &Options) {
         });
         let _envoy = envoy.listening(port);
         thread::sleep(Duration::from_millis(300));
-        Round::of(&running, setup, options, |shape| http::run(port, &requests, shape))
+        Round::of(&running, setup, options, |shape| {
+            http::run(port, &requests, shape)
+        })
     });
 }
 
@@ -71,8 +77,10 @@ fn config(port: u16, asked: Option<&Contender>, service_port: u16) -> Value {
         let endpoints = json!([{ "lb_endpoints": [{ "endpoint": { "address": address(port) } }] }]);
         json!({ "name": name, "http2_protocol_options": {}, "load_assignment": { "cluster_name": name, "endpoints": endpoints } })
     };
-    let (app_port, filters) =
-        (free_port(), asked.map(|_| limit).into_iter().chain([router.clone()]));
+    let (app_port, filters) = (
+        free_port(),
+        asked.map(|_| limit).into_iter().chain([router.clone()]),
+    );
     json!({ "static_resources": {
         "listeners": [
             listener(app_port, json!([router]), json!({ "direct_response": { "status": 200 } })),

@@ -37,8 +37,10 @@ pub fn serve(port: u16) {
         thread::spawn(move || work(sockets));
         inbox
     });
-    let (workers, listener) =
-        (workers.collect::<Vec<_>>(), TcpListener::bind(("127.0.0.1", port)).unwrap());
+    let (workers, listener) = (
+        workers.collect::<Vec<_>>(),
+        TcpListener::bind(("127.0.0.1", port)).unwrap(),
+    );
     for (socket, inbox) in listener.incoming().zip(workers.iter().cycle()) {
         inbox.send(socket.unwrap()).unwrap();
     }

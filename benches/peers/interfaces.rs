@@ -29,15 +29,21 @@ pub fn run(options: &Options) {
 
 fn measure(name: &str, options: &Options) -> Round {
     // HTTP/1.1 has one call in flight on each connection, so gRPC is also measured that way.
-    let setup =
-        &options.setup(if name == "gRPC, 4 connections" { "" } else { "--connections 128" });
+    let setup = &options.setup(if name == "gRPC, 4 connections" {
+        ""
+    } else {
+        "--connections 128"
+    });
     if name.starts_with("gRPC") {
         return crate::measure(&Contender::Weir, setup, options);
     }
-    let callers: Vec<_> =
-        calls::callers(setup).map(|(tenant, route)| (tenant, format!("r{route}"))).collect();
-    let requests: Vec<_> =
-        callers.iter().map(|(tenant, route)| request(name, tenant, route)).collect();
+    let callers: Vec<_> = calls::callers(setup)
+        .map(|(tenant, route)| (tenant, format!("r{route}")))
+        .collect();
+    let requests: Vec<_> = callers
+        .iter()
+        .map(|(tenant, route)| request(name, tenant, route))
+        .collect();
     let running = Contender::Weir.start(setup);
     Round::of(&running, setup, options, |shape| match name {
         "Rust client" => block_on(async {
@@ -49,7 +55,12 @@ fn measure(name: &str, options: &Options) -> Round {
             let redis =
                 redis.map(|redis| RedisConfig::new(&redis.url(), DEFAULT_MAX_KEYS).unwrap());
             let policy = Policy::parse(&policies::weir(setup)).unwrap();
-            from_rust(Client::embedded(policy, "api", redis).await.unwrap(), &callers, shape).await
+            from_rust(
+                Client::embedded(policy, "api", redis).await.unwrap(),
+                &callers,
+                shape,
+            )
+            .await
         }),
         _ => http::run(running.server.http, &requests, shape),
     })
@@ -69,20 +80,30 @@ fn request(name: &str, tenant: &str, route: &str) -> String {
             );
         }
     };
-    format!("POST {name} HTTP/1.1\r\nhost: weir\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+    format!(
+        "POST {name} HTTP/1.1\r\nhost: weir\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 async fn from_rust(client: Client, callers: &[(String, String)], shape: Shape) -> Tally {
     let (started, start) = (Instant::now(), fastrand::usize(..callers.len()));
     let caller = async |first: usize| {
         let mut outcomes = Vec::new();
-        let own = callers.iter().cycle().skip(start + first).step_by(shape.connections + 1);
+        let own = callers
+            .iter()
+            .cycle()
+            .skip(start + first)
+            .step_by(shape.connections + 1);
         for (tenant, route) in own.take_while(|_| started.elapsed() < shape.time) {
             let began = Instant::now();
-            let permit =
-                client.check(Call::new().with("tenant", tenant).with("route", route)).await;
-            outcomes
-                .push((permit.is_ok_and(|permit| !permit.headers().is_empty()), began.elapsed()));
+            let permit = client
+                .check(Call::new().with("tenant", tenant).with("route", route))
+                .await;
+            outcomes.push((
+                permit.is_ok_and(|permit| !permit.headers().is_empty()),
+                began.elapsed(),
+            ));
         }
         outcomes
     };

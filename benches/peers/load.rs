@@ -44,8 +44,9 @@ struct Reply {
 }
 
 pub fn run<'c>(port: u16, calls: &mut impl Iterator<Item = &'c Vec<u8>>, shape: Shape) -> Tally {
-    let mut connections: Vec<Connection<Instant>> =
-        (0..shape.connections).map(|_| Connection::open(port)).collect();
+    let mut connections: Vec<Connection<Instant>> = (0..shape.connections)
+        .map(|_| Connection::open(port))
+        .collect();
     let (mut tally, mut sent, started) = (Tally::default(), 0, Instant::now());
     loop {
         let now = Instant::now();
@@ -65,36 +66,55 @@ pub fn run<'c>(port: u16, calls: &mut impl Iterator<Item = &'c Vec<u8>>, shape: 
                 Some(turn) => {
                     // A paced call that is more than a turn late is timed from when it was due.
                     let late = due(sent + 1).is_some_and(|next| next <= now);
-                    connections[turn]
-                        .send(calls.next().unwrap(), due(sent).filter(|_| late).unwrap_or(now));
+                    connections[turn].send(
+                        calls.next().unwrap(),
+                        due(sent).filter(|_| late).unwrap_or(now),
+                    );
                     sent += 1;
                 }
                 None => waiting_for_room = true,
             }
         }
         connections.iter_mut().for_each(Connection::flush);
-        if !is_sending && connections.iter().all(|connection| connection.in_flight() == 0) {
-            return Tally { elapsed: started.elapsed(), ..tally };
+        if !is_sending
+            && connections
+                .iter()
+                .all(|connection| connection.in_flight() == 0)
+        {
+            return Tally {
+                elapsed: started.elapsed(),
+                ..tally
+            };
         }
 
         let next = due(sent).filter(|_| is_sending && !waiting_for_room);
         let patience = next.map_or(STALL, |next| next.saturating_duration_since(Instant::now()));
-        let mut sockets: Vec<_> =
-            connections.iter().map(|each| PollFd::new(&each.socket, PollFlags::IN)).collect();
+        let mut sockets: Vec<_> = connections
+            .iter()
+            .map(|each| PollFd::new(&each.socket, PollFlags::IN))
+            .collect();
         let ready = poll(&mut sockets, Some(&Timespec::try_from(patience).unwrap())).unwrap();
         assert!(ready > 0 || next.is_some(), "no answer for {STALL:?}");
-        let readable: Vec<bool> =
-            sockets.iter().map(|socket| !socket.revents().is_empty()).collect();
-        for (connection, _) in
-            connections.iter_mut().zip(readable).filter(|(_, readable)| *readable)
+        let readable: Vec<bool> = sockets
+            .iter()
+            .map(|socket| !socket.revents().is_empty())
+            .collect();
+        for (connection, _) in connections
+            .iter_mut()
+            .zip(readable)
+            .filter(|(_, readable)| *readable)
         {
             let mut finishes = Vec::new();
             connection.receive(|began, message| {
                 finishes.extend(
-                    tally.take(began, message, shape.finishes).map(|finish| (finish, began)),
+                    tally
+                        .take(began, message, shape.finishes)
+                        .map(|finish| (finish, began)),
                 )
             });
-            finishes.into_iter().for_each(|(finish, began)| connection.send(&finish, began));
+            finishes
+                .into_iter()
+                .for_each(|(finish, began)| connection.send(&finish, began));
         }
     }
 }
@@ -105,8 +125,10 @@ impl Tally {
         let reply = Reply::decode(message).unwrap_or_default();
         if finishes
             && reply.code == 1
-            && let Some(ticket) =
-                prost_types::Struct::decode(reply.metadata).unwrap().fields.remove("ticket")
+            && let Some(ticket) = prost_types::Struct::decode(reply.metadata)
+                .unwrap()
+                .fields
+                .remove("ticket")
             && let Some(Kind::StringValue(ticket)) = ticket.kind
         {
             return Some(calls::encoded(&[vec![

@@ -30,10 +30,16 @@ pub fn weir(setup: &Setup) -> String {
             Rules::Route => format!("routes: r{route}"),
             Rules::Prefix => format!("when: {{ path: {{ prefix: /v1/r{route} }} }}"),
             Rules::Network => {
-                format!("when: {{ remote_address: {{ cidr: {}.0/24 }} }}", network(route))
+                format!(
+                    "when: {{ remote_address: {{ cidr: {}.0/24 }} }}",
+                    network(route)
+                )
             }
         };
-        Some(format!("- {{ name: rule-{route}, {picks}, {} }}\n", size(PLENTY)))
+        Some(format!(
+            "- {{ name: rule-{route}, {picks}, {} }}\n",
+            size(PLENTY)
+        ))
     });
     format!(
         "domain: api\nrequest_headers: {{ tenant: x-tenant }}\nroutes:\n{}limits:\n{}",
@@ -44,7 +50,10 @@ pub fn weir(setup: &Setup) -> String {
 
 pub fn limitador(setup: &Setup) -> String {
     let layers = setup.layers().enumerate().map(|(layer, keys)| {
-        let variables: Vec<_> = keys.iter().map(|key| format!("descriptors[0].{key}")).collect();
+        let variables: Vec<_> = keys
+            .iter()
+            .map(|key| format!("descriptors[0].{key}"))
+            .collect();
         let size = format!("max_value: {}, seconds: 86400", setup.allowed_by(layer));
         format!("- {{ namespace: api, {size}, conditions: [], variables: {variables:?} }}\n")
     });

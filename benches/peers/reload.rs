@@ -15,15 +15,23 @@ pub fn run(options: &Options) {
         options.setup("--limits 2 --rules route --routes 10000 --pace 10000 --in-flight 4000");
     let (calls, running) = (Contender::Weir.calls(&setup), Contender::Weir.start(&setup));
     let (port, process) = (running.server.grpc, &running.server.process);
-    let load = || load::run(port, &mut calls.iter().cycle(), setup.shape(options.seconds));
+    let load = || {
+        load::run(
+            port,
+            &mut calls.iter().cycle(),
+            setup.shape(options.seconds),
+        )
+    };
     let slowest = |tally: load::Tally| tally.latencies.into_iter().max().unwrap().as_millis();
     load();
     println!(
         "\n| Reload | ms until it applies | slowest call, ms | without a reload |\n|---|---|---|---|"
     );
     for round in 1..=options.rounds {
-        let changed =
-            policies::weir(&Setup { allowed: setup.allowed - round as u32, ..setup.clone() });
+        let changed = policies::weir(&Setup {
+            allowed: setup.allowed - round as u32,
+            ..setup.clone()
+        });
         let (took, during) = thread::scope(|scope| {
             let during = scope.spawn(load);
             thread::sleep(Duration::from_millis(200));
@@ -31,11 +39,19 @@ pub fn run(options: &Options) {
             let started = Instant::now();
             process.signal(Signal::HUP);
             while process.output().matches("a new policy applies").count() < round {
-                assert!(started.elapsed().as_secs() < 60, "no reload:\n{}", process.output());
+                assert!(
+                    started.elapsed().as_secs() < 60,
+                    "no reload:\n{}",
+                    process.output()
+                );
                 thread::sleep(Duration::from_millis(5));
             }
             (started.elapsed().as_millis(), during.join().unwrap())
         });
-        println!("| {round} | {took} | {} | {} |", slowest(during), slowest(load()));
+        println!(
+            "| {round} | {took} | {} | {} |",
+            slowest(during),
+            slowest(load())
+        );
     }
 }

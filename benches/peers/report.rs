@@ -45,7 +45,10 @@ impl Round {
     ) -> Self {
         let (empty, shape) = (running.gauges(), setup.shape(options.seconds));
         if setup.calls.is_none() {
-            load(Shape { time: Duration::from_secs(setup.warm_up), ..shape });
+            load(Shape {
+                time: Duration::from_secs(setup.warm_up),
+                ..shape
+            });
         }
         let (before, mut tally, after) = (running.gauges(), load(shape), running.gauges());
         tally.latencies.sort_unstable();
@@ -53,7 +56,11 @@ impl Round {
         let latency =
             |share: f64| tally.latencies[((calls - 1.0) * share) as usize].as_secs_f64() * 1e6;
         // With few keys, Redis's own buffers would outweigh them.
-        let keys = if after.redis_keys > 5_000.0 { after.redis_keys } else { f64::NAN };
+        let keys = if after.redis_keys > 5_000.0 {
+            after.redis_keys
+        } else {
+            f64::NAN
+        };
         Self([
             calls / tally.elapsed.as_secs_f64(),
             (after.server_seconds - before.server_seconds) * 1e6 / calls,
@@ -83,7 +90,10 @@ fn medians(rounds: &[Round]) -> [f64; COLUMNS.len()] {
 pub fn table(title: &str, rows: &[&str], options: &Options, measure: impl Fn(usize) -> Round) {
     let mut results: Vec<Vec<Round>> = rows.iter().map(|_| Vec::new()).collect();
     for _ in 0..options.rounds {
-        results.iter_mut().enumerate().for_each(|(row, rounds)| rounds.push(measure(row)));
+        results
+            .iter_mut()
+            .enumerate()
+            .for_each(|(row, rounds)| rounds.push(measure(row)));
     }
     let titles = COLUMNS.map(|(title, _)| title).join(" | ");
     println!(
@@ -97,11 +107,21 @@ pub fn table(title: &str, rows: &[&str], options: &Options, measure: impl Fn(usi
     for (place, (name, rounds)) in rows.iter().zip(&results).enumerate() {
         let figures = medians(rounds);
         let cells = figures.iter().zip(COLUMNS).map(|(figure, (_, digits))| {
-            if figure.is_nan() { String::new() } else { format!("{figure:.digits$}") }
+            if figure.is_nan() {
+                String::new()
+            } else {
+                format!("{figure:.digits$}")
+            }
         });
-        let ratios =
-            first.iter().zip(compared(figures)).map(|(own, other)| format!("{:.2}×", own / other));
+        let ratios = first
+            .iter()
+            .zip(compared(figures))
+            .map(|(own, other)| format!("{:.2}×", own / other));
         let ratios: Vec<_> = ratios.filter(|_| place > 0).collect();
-        println!("| {name} | {} | {} |", cells.collect::<Vec<_>>().join(" | "), ratios.join(", "));
+        println!(
+            "| {name} | {} | {} |",
+            cells.collect::<Vec<_>>().join(" | "),
+            ratios.join(", ")
+        );
     }
 }

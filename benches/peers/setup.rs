@@ -97,7 +97,10 @@ impl Setup {
     /// What each limit is counted per.
     pub fn layers(&self) -> impl Iterator<Item = &'static [&'static str]> {
         let first: [&[&str]; 3] = [&["tenant"], &[], &["tenant", "route"]];
-        first.into_iter().chain(std::iter::repeat(first[0])).take(self.limits)
+        first
+            .into_iter()
+            .chain(std::iter::repeat(first[0]))
+            .take(self.limits)
     }
 
     pub fn allowed_by(&self, layer: usize) -> u32 {

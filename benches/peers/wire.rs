@@ -20,7 +20,10 @@ const RECEIVE_WINDOW: u32 = 1 << 30;
 
 /// Fields that the first call adds to the header table, each after the byte that says so.
 const FIELDS: [(&[u8], &str); 4] = [
-    (b"\x44", "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),
+    (
+        b"\x44",
+        "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
+    ),
     (b"\x41", "weir"),
     (b"\x5f", "application/grpc"),
     (b"\x40\x02te", "trailers"),
@@ -70,7 +73,8 @@ impl<T> Connection<T> {
     }
 
     fn frame(&mut self, kind: u8, flags: u8, stream: u32, parts: &[&[u8]]) {
-        self.outgoing.put_uint(parts.iter().map(|part| part.len() as u64).sum(), 3);
+        self.outgoing
+            .put_uint(parts.iter().map(|part| part.len() as u64).sum(), 3);
         self.outgoing.put_slice(&[kind, flags]);
         self.outgoing.put_u32(stream);
         parts.iter().for_each(|part| self.outgoing.put_slice(part));
@@ -81,9 +85,19 @@ impl<T> Connection<T> {
         if stream == 1 {
             let fields =
                 FIELDS.map(|(name, value)| [name, &[value.len() as u8], value.as_bytes()].concat());
-            self.frame(HEADERS, END_HEADERS, stream, &[&METHOD_AND_SCHEME, &fields.concat()]);
+            self.frame(
+                HEADERS,
+                END_HEADERS,
+                stream,
+                &[&METHOD_AND_SCHEME, &fields.concat()],
+            );
         } else {
-            self.frame(HEADERS, END_HEADERS, stream, &[&METHOD_AND_SCHEME, &KNOWN_FIELDS]);
+            self.frame(
+                HEADERS,
+                END_HEADERS,
+                stream,
+                &[&METHOD_AND_SCHEME, &KNOWN_FIELDS],
+            );
         }
         self.frame(
             DATA,
@@ -112,8 +126,12 @@ impl<T> Connection<T> {
                 break;
             }
             let mut payload = self.incoming.split_to(9 + length).freeze();
-            let (_, kind, flags, stream) =
-                (payload.get_uint(3), payload.get_u8(), payload.get_u8(), payload.get_u32());
+            let (_, kind, flags, stream) = (
+                payload.get_uint(3),
+                payload.get_u8(),
+                payload.get_u8(),
+                payload.get_u32(),
+            );
             match (kind, self.open.get_mut(&stream)) {
                 (DATA, Some((_, body))) => {
                     self.unacknowledged += length as u32;

@@ -58,7 +58,10 @@ impl Setup {
     }
 
     pub async fn inject(&mut self, random: &mut Rng) -> Fault {
-        let (began, lasting) = (Instant::now(), Duration::from_millis(random.u64(100..3_000)));
+        let (began, lasting) = (
+            Instant::now(),
+            Duration::from_millis(random.u64(100..3_000)),
+        );
         let name = match (&mut *self, random.u8(..8)) {
             (Self::Single(_, wire), 0) => {
                 wire.go_half_open();
@@ -84,14 +87,22 @@ impl Setup {
                         .is_ok_and(|state| state.contains("link_status:up"))
                 };
                 within(90, "the old primary follows", follows).await;
-                return Fault { name: "failover", lossy: Some(lossy) };
+                return Fault {
+                    name: "failover",
+                    lossy: Some(lossy),
+                };
             }
             (Self::Cluster(cluster), 0..3) => {
                 let from = random.usize(..3);
                 let Some(key) = cluster.0[from].run::<Option<String>>(&["RANDOMKEY"]) else {
-                    return Fault { name: "none", lossy: None };
+                    return Fault {
+                        name: "none",
+                        lossy: None,
+                    };
                 };
-                cluster.migrate(&key, from, (from + random.usize(1..3)) % 3, sleep(lasting)).await;
+                cluster
+                    .migrate(&key, from, (from + random.usize(1..3)) % 3, sleep(lasting))
+                    .await;
                 "slot migration"
             }
             (Self::Single(redis, _), _) => trouble(redis, lasting, random, true).await,
@@ -138,7 +149,10 @@ async fn trouble(
             redis.process.kill();
             sleep(lasting).await;
             redis.process.restart(redis.port, &[]);
-            within(60, "Redis has loaded", async || redis.try_run::<()>(&["PING"]).is_ok()).await;
+            within(60, "Redis has loaded", async || {
+                redis.try_run::<()>(&["PING"]).is_ok()
+            })
+            .await;
             "restart and LOADING"
         }
     }

@@ -43,9 +43,18 @@ impl Call {
     }
 
     async fn make(number: usize, clients: [Client; 3]) -> Self {
-        let mut call =
-            Self { number, sent: Instant::now(), took: PATIENCE, passed: None, degraded: false };
-        let route = if (number / 4).is_multiple_of(2) { "open" } else { "closed" };
+        let mut call = Self {
+            number,
+            sent: Instant::now(),
+            took: PATIENCE,
+            passed: None,
+            degraded: false,
+        };
+        let route = if (number / 4).is_multiple_of(2) {
+            "open"
+        } else {
+            "closed"
+        };
         let caller = if call.is_tenants() {
             format!("tenant=t{number}")
         } else {
@@ -63,14 +72,20 @@ impl Call {
         let Some(answer) = post(&clients[number % 3], "/v1/check", check).await else {
             return call;
         };
-        (call.took, call.passed, call.degraded) =
-            (call.sent.elapsed(), answer["allowed"].as_bool(), answer["degraded"] == true);
+        (call.took, call.passed, call.degraded) = (
+            call.sent.elapsed(),
+            answer["allowed"].as_bool(),
+            answer["degraded"] == true,
+        );
         if let Some(ticket) = answer.get("ticket") {
             tokio::time::sleep(Duration::from_millis(50)).await;
-            call.passed =
-                post(&clients[(number + 1) % 3], "/v1/finish", json!({ "ticket": ticket }))
-                    .await
-                    .and(call.passed);
+            call.passed = post(
+                &clients[(number + 1) % 3],
+                "/v1/finish",
+                json!({ "ticket": ticket }),
+            )
+            .await
+            .and(call.passed);
         }
         call
     }
@@ -120,45 +135,72 @@ impl History {
             });
         let stored: Vec<_> = stored.buffered(32).collect().await;
         let count = |holds: &dyn Fn(&Call, u64, u64) -> bool| {
-            stored.iter().filter(|(call, [charged, held])| holds(call, *charged, *held)).count()
+            stored
+                .iter()
+                .filter(|(call, [charged, held])| holds(call, *charged, *held))
+                .count()
         };
         let is_exact = |call: &Call| !call.degraded && !call.may_be_lost(faults);
 
         let (mut users, mut miscounted, mut past_bound, mut most_admitted) = (0, 0, 0, 0);
         for calls in self.0.chunks_exact(CALLS_OF_A_USER) {
             let calls: Vec<_> = calls.iter().filter(|call| !call.is_tenants()).collect();
-            let admitted = calls.iter().filter(|call| call.passed == Some(true)).count();
+            let admitted = calls
+                .iter()
+                .filter(|call| call.passed == Some(true))
+                .count();
             let is_healthy = calls.iter().all(|call| is_exact(call));
-            let lost = if calls.iter().any(|call| call.may_be_lost(faults)) { LIMIT } else { 0 };
+            let lost = if calls.iter().any(|call| call.may_be_lost(faults)) {
+                LIMIT
+            } else {
+                0
+            };
             users += usize::from(is_healthy);
             miscounted += usize::from(is_healthy && admitted != LIMIT);
             past_bound += usize::from(admitted > 2 * LIMIT + 3 + lost);
             most_admitted = most_admitted.max(admitted);
         }
         let peak = |part: &[f64]| part.iter().copied().fold(0.0, f64::max);
-        let (early, late) = (peak(&memory[..memory.len() / 2]), peak(&memory[memory.len() / 2..]));
+        let (early, late) = (
+            peak(&memory[..memory.len() / 2]),
+            peak(&memory[memory.len() / 2..]),
+        );
 
         let failures = [
-            ("unanswered calls", self.0.iter().filter(|call| call.passed.is_none()).count()),
+            (
+                "unanswered calls",
+                self.0.iter().filter(|call| call.passed.is_none()).count(),
+            ),
             ("double charges", count(&|_, charged, _| charged > 1)),
             (
                 "exact calls that were not charged",
                 count(&|call, charged, _| is_exact(call) && charged == 0),
             ),
-            ("leaked slots", count(&|call, _, held| is_exact(call) && held > 0)),
+            (
+                "leaked slots",
+                count(&|call, _, held| is_exact(call) && held > 0),
+            ),
             ("users miscounted while the store was healthy", miscounted),
             ("users admitted past the bound", past_bound),
-            ("growth of memory by over a quarter", usize::from(late > early * 1.25)),
+            (
+                "growth of memory by over a quarter",
+                usize::from(late > early * 1.25),
+            ),
         ];
         let mut injected = BTreeMap::<_, usize>::new();
-        faults.iter().for_each(|fault| *injected.entry(fault.name).or_default() += 1);
+        faults
+            .iter()
+            .for_each(|fault| *injected.entry(fault.name).or_default() += 1);
         println!("\n{name}: {injected:?}");
         println!(
             "  calls: {}, of which {} without the store",
             self.0.len(),
             self.0.iter().filter(|call| call.degraded).count()
         );
-        println!("  slowest answer: {:?}", self.0.iter().map(|call| call.took).max().unwrap());
+        println!(
+            "  slowest answer: {:?}",
+            self.0.iter().map(|call| call.took).max().unwrap()
+        );
         println!(
             "  users with a healthy store: {users}; most admitted of {LIMIT}: {most_admitted}"
         );
@@ -171,7 +213,9 @@ impl History {
             count(&|call, charged, _| call.degraded && call.passed == Some(true) && charged == 0)
         );
         println!("  peak MiB of a replica: {early:.0} in the first half, {late:.0} in the second");
-        failures.iter().for_each(|(what, count)| println!("  {what}: {count}"));
+        failures
+            .iter()
+            .for_each(|(what, count)| println!("  {what}: {count}"));
         users > 0 && failures.iter().all(|(_, count)| *count == 0)
     }
 }

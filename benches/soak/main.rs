@@ -36,15 +36,26 @@ struct Options {
 #[tokio::main]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let setups = [Setup::single().await, Setup::sentinels().await, Setup::cluster().await];
+    let setups = [
+        Setup::single().await,
+        Setup::sentinels().await,
+        Setup::cluster().await,
+    ];
     let verdicts = join_all(setups.map(|setup| soak(setup, &options))).await;
-    if verdicts.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if verdicts.contains(&false) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 async fn soak(mut setup: Setup, options: &Options) -> bool {
     let flags = setup.flags();
-    let flags: Vec<&str> =
-        flags.iter().map(String::as_str).chain(["--max-keys=20000", "--workers=1"]).collect();
+    let flags: Vec<&str> = flags
+        .iter()
+        .map(String::as_str)
+        .chain(["--max-keys=20000", "--workers=1"])
+        .collect();
     let replicas = [(); 3].map(|()| Weir::start(POLICY, &flags));
     let clients = replicas.each_ref().map(Client::of);
     for client in &clients {
@@ -53,11 +64,17 @@ async fn soak(mut setup: Setup, options: &Options) -> bool {
         })
         .await;
     }
-    let (started, length) = (Instant::now(), Duration::from_secs_f64(options.minutes * 60.0));
+    let (started, length) = (
+        Instant::now(),
+        Duration::from_secs_f64(options.minutes * 60.0),
+    );
     let load = tokio::spawn(History::record(clients.clone(), started + length));
 
-    let (mut random, mut faults, mut memory) =
-        (fastrand::Rng::with_seed(options.seed), Vec::new(), Vec::new());
+    let (mut random, mut faults, mut memory) = (
+        fastrand::Rng::with_seed(options.seed),
+        Vec::new(),
+        Vec::new(),
+    );
     while started.elapsed() + Duration::from_secs(15) < length {
         tokio::time::sleep(Duration::from_millis(random.u64(3_000..8_000))).await;
         faults.push(setup.inject(&mut random).await);
@@ -71,5 +88,7 @@ async fn soak(mut setup: Setup, options: &Options) -> bool {
     let history = load.await.unwrap();
     // Replicas make up for the last fault.
     tokio::time::sleep(Duration::from_secs(5)).await;
-    history.judge(setup.name(), &clients[0], &faults, &memory).await
+    history
+        .judge(setup.name(), &clients[0], &faults, &memory)
+        .await
 }

@@ -35,8 +35,13 @@ pub async fn finish(
     deadline: Deadline,
 ) -> Answer<FinishResponse> {
     let report = request(b"", &call.attributes);
-    let finished = limiter.finish(call.ticket.as_bytes(), &report, deadline).await?;
-    Ok(FinishResponse { repeated: finished.repeated, limits: limits(&finished.decision) })
+    let finished = limiter
+        .finish(call.ticket.as_bytes(), &report, deadline)
+        .await?;
+    Ok(FinishResponse {
+        repeated: finished.repeated,
+        limits: limits(&finished.decision),
+    })
 }
 
 pub async fn renew(
@@ -58,7 +63,9 @@ pub async fn amend(
 ) -> Answer<AmountResponse> {
     let mut request = request(call.domain.as_bytes(), &call.attributes);
     request.intent = intent;
-    Ok(AmountResponse { limits: limits(&limiter.amend(&request, deadline).await?) })
+    Ok(AmountResponse {
+        limits: limits(&limiter.amend(&request, deadline).await?),
+    })
 }
 
 pub async fn report_utilisation(
@@ -66,9 +73,13 @@ pub async fn report_utilisation(
     call: &UtilisationRequest,
     deadline: Deadline,
 ) -> Answer<UtilisationResponse> {
-    let (request, life) =
-        (request(call.domain.as_bytes(), &call.attributes), report_life(call.ttl_ms));
-    limiter.report_utilisation(&request, &call.limit, call.utilisation, life, deadline).await?;
+    let (request, life) = (
+        request(call.domain.as_bytes(), &call.attributes),
+        report_life(call.ttl_ms),
+    );
+    limiter
+        .report_utilisation(&request, &call.limit, call.utilisation, life, deadline)
+        .await?;
     Ok(UtilisationResponse {})
 }
 
@@ -84,7 +95,11 @@ impl From<Failure> for Status {
 
 fn request<'a>(domain: &'a [u8], attributes: &'a [Attribute]) -> Request<'a> {
     let mut request = Request::new(domain);
-    request.add_descriptor(attributes.iter().map(|each| (&*each.key, &*each.value)), None, false);
+    request.add_descriptor(
+        attributes.iter().map(|each| (&*each.key, &*each.value)),
+        None,
+        false,
+    );
     request
 }
 
@@ -103,19 +118,28 @@ pub(super) fn response(decision: Decision) -> CheckResponse {
     let mut response = CheckResponse {
         allowed: decision.is_allowed(),
         limits: limits(&decision),
-        headers: headers::of(&decision).map(|(name, value)| Header { name, value }).collect(),
+        headers: headers::of(&decision)
+            .map(|(name, value)| Header { name, value })
+            .collect(),
         delay_ms: body::delay_ms(&decision),
         ..CheckResponse::default()
     };
     if let Some(refusal) = &decision.refusal {
         response.reason = refusal.cause.name().to_owned();
-        response.limit = refusal.limit.map(|limit| limit.name.clone()).unwrap_or_default();
+        response.limit = refusal
+            .limit
+            .map(|limit| limit.name.clone())
+            .unwrap_or_default();
         response.retry_after = refusal.retry_after_seconds();
         response.http_status = body::status(&decision).as_u16().into();
         response.body = String::from_utf8(body::json(&decision)).unwrap_or_default();
-        response
-            .headers
-            .push(Header { name: "content-type".into(), value: headers::PROBLEM_JSON.into() });
+        response.headers.push(Header {
+            name: "content-type".into(),
+            value: headers::PROBLEM_JSON.into(),
+        });
     }
-    CheckResponse { ticket: decision.ticket.unwrap_or_default(), ..response }
+    CheckResponse {
+        ticket: decision.ticket.unwrap_or_default(),
+        ..response
+    }
 }

@@ -71,7 +71,10 @@ pub fn delay_ms(decision: &Decision) -> u64 {
 
 pub fn json(decision: &Decision) -> Vec<u8> {
     let body = Body {
-        problem: decision.refusal.as_ref().map(|refusal| problem(decision, refusal)),
+        problem: decision
+            .refusal
+            .as_ref()
+            .map(|refusal| problem(decision, refusal)),
         allowed: decision.is_allowed(),
         limits: limits(decision),
         delay_ms: Some(delay_ms(decision)).filter(|delay| *delay > 0),
@@ -92,18 +95,24 @@ fn problem<'d>(decision: &'d Decision, refusal: &Refusal<'d>) -> Problem<'d> {
         "https://iana.org/assignments/http-problem-types#abnormal-usage-detected";
     let (kind, title, said_of_limit) = match refusal.cause {
         Cause::Rate => (EXCEEDED, "Too many requests", "is used up."),
-        Cause::Concurrency => {
-            (EXCEEDED, "Too many requests at once", "allows no more calls in flight.")
-        }
+        Cause::Concurrency => (
+            EXCEEDED,
+            "Too many requests at once",
+            "allows no more calls in flight.",
+        ),
         Cause::Quota => (EXCEEDED, "Quota used up", "is used up."),
-        Cause::TooLarge => {
-            (EXCEEDED, "Request too costly", "can never fit this call, so waiting will not help.")
-        }
+        Cause::TooLarge => (
+            EXCEEDED,
+            "Request too costly",
+            "can never fit this call, so waiting will not help.",
+        ),
         Cause::Blocked => (ABNORMAL, "Caller blocked", "keeps this caller out."),
         Cause::Invalid => (ABNORMAL, "Request cannot be counted", ""),
-        Cause::Shed | Cause::StoreFailure => {
-            (REDUCED, "Service temporarily unavailable", "is shedding load.")
-        }
+        Cause::Shed | Cause::StoreFailure => (
+            REDUCED,
+            "Service temporarily unavailable",
+            "is shedding load.",
+        ),
     };
     let limit = refusal.limit.map(|limit| &*limit.name);
     let detail = match (limit, &refusal.detail) {
@@ -114,13 +123,19 @@ fn problem<'d>(decision: &'d Decision, refusal: &Refusal<'d>) -> Problem<'d> {
         (None, Some(detail)) => detail.clone(),
         (None, None) => "Limits cannot be checked just now.".into(),
     };
-    let others = decision.limits().filter(|each| each.refused).map(|each| &*each.limit.name);
+    let others = decision
+        .limits()
+        .filter(|each| each.refused)
+        .map(|each| &*each.limit.name);
     Problem {
         kind,
         title,
         status: status(decision).as_u16(),
         detail,
-        violated: limit.into_iter().chain(others.filter(|other| Some(*other) != limit)).collect(),
+        violated: limit
+            .into_iter()
+            .chain(others.filter(|other| Some(*other) != limit))
+            .collect(),
         reason: refusal.cause.name(),
         limit,
         retry_after: refusal.retry_after_seconds(),

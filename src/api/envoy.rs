@@ -27,7 +27,9 @@ pub(super) async fn should_rate_limit(
     call: &RateLimitRequest,
     deadline: Deadline,
 ) -> Result<RateLimitResponse, Status> {
-    answer(limiter, call, deadline).await.map_err(|failure| Status::unknown(failure.to_string()))
+    answer(limiter, call, deadline)
+        .await
+        .map_err(|failure| Status::unknown(failure.to_string()))
 }
 
 pub(super) async fn answer(
@@ -38,11 +40,15 @@ pub(super) async fn answer(
     let mut request = Request::new(&call.domain);
     request.hits = call.hits_addend.max(1).into();
     for descriptor in &call.descriptors {
-        let entries = descriptor.entries.iter().map(|entry| (&*entry.key, &*entry.value));
+        let entries = descriptor
+            .entries
+            .iter()
+            .map(|entry| (&*entry.key, &*entry.value));
         request.add_descriptor(entries, descriptor.hits_addend, descriptor.is_negative_hits);
         // One without a unit means nothing, so the file's rule applies.
-        if let Some((own, unit)) =
-            descriptor.limit.and_then(|own| Some((own, TimeUnit::numbered(own.unit)?)))
+        if let Some((own, unit)) = descriptor
+            .limit
+            .and_then(|own| Some((own, TimeUnit::numbered(own.unit)?)))
         {
             request.set_own_limit(TreePace {
                 requests: own.requests_per_unit,
@@ -59,7 +65,10 @@ pub(super) async fn answer(
         ));
     }
 
-    let mut entries = call.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
+    let mut entries = call
+        .descriptors
+        .iter()
+        .flat_map(|descriptor| &descriptor.entries);
     let decision = match entries.find(|entry| entry.key == TICKET_ENTRY) {
         Some(ticket) => {
             finish(limiter, &ticket.value, &request, deadline).await;
@@ -81,7 +90,9 @@ async fn finish(limiter: &Limiter, ticket: &[u8], report: &Request<'_>, deadline
 pub(super) fn response(decision: Decision, descriptors: usize) -> RateLimitResponse {
     let mut response = RateLimitResponse {
         overall_code: Code::Ok.into(),
-        statuses: (0..descriptors).map(|index| status(&decision, index)).collect(),
+        statuses: (0..descriptors)
+            .map(|index| status(&decision, index))
+            .collect(),
         response_headers_to_add: headers::of(&decision)
             .map(|(key, value)| HeaderValue { key, value })
             .collect(),
@@ -90,17 +101,29 @@ pub(super) fn response(decision: Decision, descriptors: usize) -> RateLimitRespo
     if let Some(refusal) = &decision.refusal {
         response.set_overall_code(Code::OverLimit);
         // A refusal that no descriptor owns is the whole call's.
-        if response.statuses.iter().all(|status| status.code() == Code::Ok) {
-            response.statuses.iter_mut().for_each(|status| status.set_code(Code::OverLimit));
+        if response
+            .statuses
+            .iter()
+            .all(|status| status.code() == Code::Ok)
+        {
+            response
+                .statuses
+                .iter_mut()
+                .for_each(|status| status.set_code(Code::OverLimit));
         }
         // Only here: on a call that passes, Envoy would join it to the upstream's content type.
-        let content_type =
-            HeaderValue { key: "content-type".into(), value: headers::PROBLEM_JSON.into() };
+        let content_type = HeaderValue {
+            key: "content-type".into(),
+            value: headers::PROBLEM_JSON.into(),
+        };
         response.response_headers_to_add.push(content_type);
         response.raw_body = body::json(&decision).into();
         let limit = refusal.limit.map(|limit| ("limit", limit.name.clone()));
-        response.dynamic_metadata =
-            Some(metadata([("reason", refusal.cause.name().into())].into_iter().chain(limit)));
+        response.dynamic_metadata = Some(metadata(
+            [("reason", refusal.cause.name().into())]
+                .into_iter()
+                .chain(limit),
+        ));
     } else if let Some(ticket) = decision.ticket {
         response.dynamic_metadata = Some(metadata([("ticket", ticket)]));
     }
@@ -121,12 +144,19 @@ fn status(decision: &Decision, descriptor: usize) -> DescriptorStatus {
         .limits()
         .filter(|each| descriptor < MAX_DESCRIPTORS && each.descriptors >> descriptor & 1 == 1);
     let Some(tightest) = Standing::tightest(own) else {
-        return DescriptorStatus { code: Code::Ok.into(), ..DescriptorStatus::default() };
+        return DescriptorStatus {
+            code: Code::Ok.into(),
+            ..DescriptorStatus::default()
+        };
     };
     let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let period = tightest.allowance.period().unwrap_or(1);
-    let unit = TimeUnit::ALL.into_iter().find(|unit| period.is_multiple_of(unit.length()));
-    let multiplier = unit.map(|unit| narrow(period / unit.length())).filter(|times| *times > 1);
+    let unit = TimeUnit::ALL
+        .into_iter()
+        .find(|unit| period.is_multiple_of(unit.length()));
+    let multiplier = unit
+        .map(|unit| narrow(period / unit.length()))
+        .filter(|times| *times > 1);
     counted_status(
         &tightest.limit.name,
         (narrow(tightest.count()), unit, multiplier),
@@ -143,11 +173,18 @@ pub(super) fn counted_status(
     reset: Micros,
     refuses: bool,
 ) -> DescriptorStatus {
-    let (unit, name) =
-        (unit.map_or(0, |unit| unit as i32), Bytes::copy_from_slice(name.as_bytes()));
+    let (unit, name) = (
+        unit.map_or(0, |unit| unit as i32),
+        Bytes::copy_from_slice(name.as_bytes()),
+    );
     DescriptorStatus {
         code: if refuses { Code::OverLimit } else { Code::Ok }.into(),
-        current_limit: Some(RateLimit { requests_per_unit, unit, name, unit_multiplier }),
+        current_limit: Some(RateLimit {
+            requests_per_unit,
+            unit,
+            name,
+            unit_multiplier,
+        }),
         limit_remaining,
         // Envoy cuts fractions off, which would send the client back too early.
         duration_until_reset: Some(prost_types::Duration {

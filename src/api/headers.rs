@@ -10,7 +10,10 @@ pub const PROBLEM_JSON: &str = "application/problem+json";
 
 /// Names, in lower case, and values.
 pub fn of(decision: &Decision) -> impl Iterator<Item = (Bytes, Bytes)> + use<> {
-    let mut out = Writer { text: String::with_capacity(256), starts: Vec::with_capacity(4) };
+    let mut out = Writer {
+        text: String::with_capacity(256),
+        starts: Vec::with_capacity(4),
+    };
     if let (Some(domain), Some(tightest)) = (decision.domain, Standing::tightest(decision.limits()))
     {
         match domain.headers.ietf {
@@ -27,12 +30,20 @@ pub fn of(decision: &Decision) -> impl Iterator<Item = (Bytes, Bytes)> + use<> {
             out.github(decision, tightest);
         } else if domain.headers.styles.contains(&HeaderStyle::Envoy) {
             out.triple(
-                ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"],
+                [
+                    "x-ratelimit-limit",
+                    "x-ratelimit-remaining",
+                    "x-ratelimit-reset",
+                ],
                 decision,
                 tightest,
             );
         }
-        out.list("x-ratelimit-warning", decision.limits().filter(|each| each.warns()), |_, _| {});
+        out.list(
+            "x-ratelimit-warning",
+            decision.limits().filter(|each| each.warns()),
+            |_, _| {},
+        );
     }
 
     if let Some(refusal) = &decision.refusal {
@@ -40,11 +51,15 @@ pub fn of(decision: &Decision) -> impl Iterator<Item = (Bytes, Bytes)> + use<> {
             out.start("retry-after").number("", seconds);
         }
         // Clients take the reason header to mean that they themselves must slow down.
-        let name = decision.domain.and_then(|domain| domain.headers.reason.as_ref());
-        if let (Some(name), Some(limit)) =
-            (name, refusal.limit.filter(|_| !refusal.cause.is_unavailable()))
-        {
-            out.starts.push((Bytes::copy_from_slice(name.as_ref()), out.text.len()));
+        let name = decision
+            .domain
+            .and_then(|domain| domain.headers.reason.as_ref());
+        if let (Some(name), Some(limit)) = (
+            name,
+            refusal.limit.filter(|_| !refusal.cause.is_unavailable()),
+        ) {
+            out.starts
+                .push((Bytes::copy_from_slice(name.as_ref()), out.text.len()));
             out.text.push_str(&limit.reason);
         }
     }
@@ -59,7 +74,8 @@ struct Writer {
 
 impl Writer {
     fn start(&mut self, name: &'static str) -> &mut Self {
-        self.starts.push((Bytes::from_static(name.as_bytes()), self.text.len()));
+        self.starts
+            .push((Bytes::from_static(name.as_bytes()), self.text.len()));
         self
     }
 
@@ -80,7 +96,11 @@ impl Writer {
             if index == 0 {
                 self.start(name);
             }
-            self.text.extend([if index == 0 { "\"" } else { ", \"" }, &standing.limit.name, "\""]);
+            self.text.extend([
+                if index == 0 { "\"" } else { ", \"" },
+                &standing.limit.name,
+                "\"",
+            ]);
             parameters(self, standing);
         }
     }
@@ -100,7 +120,8 @@ impl Writer {
             }
         });
         self.list("ratelimit", decision.limits(), |out, standing| {
-            out.number(remaining, standing.remaining).number(reset, whole_seconds(standing.reset));
+            out.number(remaining, standing.remaining)
+                .number(reset, whole_seconds(standing.reset));
         });
     }
 
@@ -124,23 +145,35 @@ impl Writer {
 
     fn github(&mut self, decision: &Decision, tightest: &Standing) {
         self.start("x-ratelimit-limit").number("", tightest.size);
-        self.start("x-ratelimit-remaining").number("", tightest.remaining);
+        self.start("x-ratelimit-remaining")
+            .number("", tightest.remaining);
         self.start("x-ratelimit-used").number("", tightest.used);
-        self.start("x-ratelimit-reset")
-            .number("", whole_seconds(decision.now.saturating_add(tightest.reset)));
-        self.start("x-ratelimit-resource").text.push_str(&tightest.limit.name);
+        self.start("x-ratelimit-reset").number(
+            "",
+            whole_seconds(decision.now.saturating_add(tightest.reset)),
+        );
+        self.start("x-ratelimit-resource")
+            .text
+            .push_str(&tightest.limit.name);
     }
 
     fn finish(self) -> impl Iterator<Item = (Bytes, Bytes)> {
         let (text, mut starts) = (Bytes::from(self.text), self.starts.into_iter().peekable());
         std::iter::from_fn(move || {
             let (name, start) = starts.next()?;
-            Some((name, text.slice(start..starts.peek().map_or(text.len(), |(_, next)| *next))))
+            Some((
+                name,
+                text.slice(start..starts.peek().map_or(text.len(), |(_, next)| *next)),
+            ))
         })
     }
 }
 
 /// The headers can state only whole seconds.
 fn window_seconds(standing: &Standing) -> Option<u64> {
-    standing.allowance.period().filter(|period| period % SECOND == 0).map(|period| period / SECOND)
+    standing
+        .allowance
+        .period()
+        .filter(|period| period % SECOND == 0)
+        .map(|period| period / SECOND)
 }

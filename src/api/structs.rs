@@ -5,7 +5,12 @@ use prost_types::{ListValue, Struct};
 use serde_json::{Map, Value};
 
 pub fn from_json(map: Map<String, Value>) -> Struct {
-    Struct { fields: map.into_iter().map(|(name, value)| (name, value_from_json(value))).collect() }
+    Struct {
+        fields: map
+            .into_iter()
+            .map(|(name, value)| (name, value_from_json(value)))
+            .collect(),
+    }
 }
 
 fn value_from_json(value: Value) -> prost_types::Value {
@@ -14,16 +19,20 @@ fn value_from_json(value: Value) -> prost_types::Value {
         Value::Bool(value) => Kind::BoolValue(value),
         Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
         Value::String(text) => Kind::StringValue(text),
-        Value::Array(items) => {
-            Kind::ListValue(ListValue { values: items.into_iter().map(value_from_json).collect() })
-        }
+        Value::Array(items) => Kind::ListValue(ListValue {
+            values: items.into_iter().map(value_from_json).collect(),
+        }),
         Value::Object(map) => Kind::StructValue(from_json(map)),
     };
     kind.into()
 }
 
 pub fn to_json(fields: &Struct) -> Value {
-    fields.fields.iter().map(|(name, value)| (name, value_to_json(value))).collect()
+    fields
+        .fields
+        .iter()
+        .map(|(name, value)| (name, value_to_json(value)))
+        .collect()
 }
 
 fn value_to_json(value: &prost_types::Value) -> Value {

@@ -26,7 +26,9 @@ pub fn response(
         }
         .into(),
         statuses: decision.statuses.iter().map(status).collect(),
-        response_headers_to_add: headers(decision, settings).map(Vec::from).unwrap_or_default(),
+        response_headers_to_add: headers(decision, settings)
+            .map(Vec::from)
+            .unwrap_or_default(),
         raw_body: Bytes::new(),
         dynamic_metadata: settings
             .dynamic_metadata
@@ -57,14 +59,24 @@ fn status(status: &TreeStatus) -> DescriptorStatus {
 fn headers(decision: &TreeDecision, settings: &TreeSettings) -> Option<[HeaderValue; 3]> {
     let (names, counted) = (
         settings.headers.as_ref()?,
-        decision.statuses.iter().filter(|status| status.pace.is_some()),
+        decision
+            .statuses
+            .iter()
+            .filter(|status| status.pace.is_some()),
     );
-    let refusing = counted.clone().rfind(|status| status.refuses() && !status.is_quota(settings));
+    let refusing = counted
+        .clone()
+        .rfind(|status| status.refuses() && !status.is_quota(settings));
     let status = refusing.or_else(|| {
-        counted.filter(|status| status.remaining < u32::MAX).min_by_key(|status| status.remaining)
+        counted
+            .filter(|status| status.remaining < u32::MAX)
+            .min_by_key(|status| status.remaining)
     })?;
-    let figures =
-        [status.pace?.requests.into(), status.remaining.into(), whole_seconds(status.reset)];
+    let figures = [
+        status.pace?.requests.into(),
+        status.remaining.into(),
+        whole_seconds(status.reset),
+    ];
     let text = |text: &str| Bytes::copy_from_slice(text.as_bytes());
     Some(std::array::from_fn(|place| HeaderValue {
         key: text(&names[place]),
@@ -74,20 +86,36 @@ fn headers(decision: &TreeDecision, settings: &TreeSettings) -> Option<[HeaderVa
 
 fn metadata(call: &RateLimitRequest, decision: &TreeDecision) -> Map<String, Value> {
     let mut merged = Map::new();
-    let passed =
-        decision.statuses.iter().filter(|status| status.pace.is_some() && !status.refuses());
-    passed.filter_map(|status| status.rule).for_each(|rule| merge(&mut merged, &rule.metadata));
+    let passed = decision
+        .statuses
+        .iter()
+        .filter(|status| status.pace.is_some() && !status.refuses());
+    passed
+        .filter_map(|status| status.rule)
+        .for_each(|rule| merge(&mut merged, &rule.metadata));
     let fields = [
         ("domain", Some(json!(String::from_utf8_lossy(&call.domain)))),
-        ("descriptors", Some(call.descriptors.iter().map(described).collect())),
-        ("hitsAddend", (call.hits_addend != 0).then(|| json!(call.hits_addend))),
-        ("metadata", (!merged.is_empty()).then_some(Value::Object(merged))),
+        (
+            "descriptors",
+            Some(call.descriptors.iter().map(described).collect()),
+        ),
+        (
+            "hitsAddend",
+            (call.hits_addend != 0).then(|| json!(call.hits_addend)),
+        ),
+        (
+            "metadata",
+            (!merged.is_empty()).then_some(Value::Object(merged)),
+        ),
     ];
     present(fields)
 }
 
 fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Value> {
-    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    fields
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
 }
 
 fn described(descriptor: &RateLimitDescriptor) -> Map<String, Value> {
@@ -98,7 +126,13 @@ fn described(descriptor: &RateLimitDescriptor) -> Map<String, Value> {
         let requests = (limit.requests_per_unit != 0)
             .then(|| format!("requests_per_unit:{}", limit.requests_per_unit));
         let unit = TimeUnit::numbered(limit.unit).map(|unit| format!("unit:{}", unit.name()));
-        json!(requests.into_iter().chain(unit).collect::<Vec<_>>().join(" "))
+        json!(
+            requests
+                .into_iter()
+                .chain(unit)
+                .collect::<Vec<_>>()
+                .join(" ")
+        )
     });
     present([
         ("entries", Some(entries.collect())),

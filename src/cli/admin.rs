@@ -128,57 +128,108 @@ pub async fn run(command: Command) -> Outcome {
             target.call(Method::GET, &["tenants", &tenant], None).await
         }
         Command::Override(Remote { target, command }) => match command {
-            OverrideCommand::Set { tenant, limit, value, expiry } => {
+            OverrideCommand::Set {
+                tenant,
+                limit,
+                value,
+                expiry,
+            } => {
                 let body = expiry.onto(json!({ "value": yaml_serde::from_str::<Value>(&value)? }));
                 target
-                    .call(Method::PUT, &["tenants", &tenant, "overrides", &limit], Some(body))
+                    .call(
+                        Method::PUT,
+                        &["tenants", &tenant, "overrides", &limit],
+                        Some(body),
+                    )
                     .await
             }
             OverrideCommand::Remove { tenant, limit } => {
-                target.call(Method::DELETE, &["tenants", &tenant, "overrides", &limit], None).await
+                target
+                    .call(
+                        Method::DELETE,
+                        &["tenants", &tenant, "overrides", &limit],
+                        None,
+                    )
+                    .await
             }
         },
         Command::Plan(Remote { target, command }) => match command {
-            PlanCommand::Set { tenant, plan, time_zone, billing_day, expiry } => {
+            PlanCommand::Set {
+                tenant,
+                plan,
+                time_zone,
+                billing_day,
+                expiry,
+            } => {
                 let body = expiry.onto(
                     json!({ "plan": plan, "time_zone": time_zone, "billing_day": billing_day }),
                 );
-                target.call(Method::PUT, &["tenants", &tenant, "plan"], Some(body)).await
+                target
+                    .call(Method::PUT, &["tenants", &tenant, "plan"], Some(body))
+                    .await
             }
             PlanCommand::Remove { tenant } => {
-                target.call(Method::DELETE, &["tenants", &tenant, "plan"], None).await
+                target
+                    .call(Method::DELETE, &["tenants", &tenant, "plan"], None)
+                    .await
             }
         },
         Command::Key(Remote { target, command }) => {
             match command {
                 KeyCommand::Digest => Ok(writeln!(io::stdout(), "{}", digest_of_input()?)?),
-                KeyCommand::Set { tenant, digest, plan, revoked, expiry } => {
+                KeyCommand::Set {
+                    tenant,
+                    digest,
+                    plan,
+                    revoked,
+                    expiry,
+                } => {
                     let digest = digest.map_or_else(digest_of_input, Ok)?;
                     let key = expiry.onto(json!({ "digest": digest, "tenant": tenant, "plan": plan, "revoked": revoked }));
-                    target.call(Method::POST, &["keys"], Some(json!([key]))).await
+                    target
+                        .call(Method::POST, &["keys"], Some(json!([key])))
+                        .await
                 }
                 KeyCommand::Remove { digest } => {
                     let digest = digest.map_or_else(digest_of_input, Ok)?;
-                    target.call(Method::DELETE, &["keys", &digest.to_string()], None).await
+                    target
+                        .call(Method::DELETE, &["keys", &digest.to_string()], None)
+                        .await
                 }
             }
         }
-        Command::Usage { tenant: Some(tenant), target, .. } => {
-            target.call(Method::GET, &["tenants", &tenant, "usage"], None).await
+        Command::Usage {
+            tenant: Some(tenant),
+            target,
+            ..
+        } => {
+            target
+                .call(Method::GET, &["tenants", &tenant, "usage"], None)
+                .await
         }
-        Command::Usage { tenant: None, last, csv, target } => {
+        Command::Usage {
+            tenant: None,
+            last,
+            csv,
+            target,
+        } => {
             let query = [
                 ("period", if last { "last" } else { "current" }),
                 ("format", if csv { "csv" } else { "json" }),
             ];
-            let mut export =
-                target.send(target.request(Method::GET, &["usage"]).await?.query(&query)).await?;
+            let mut export = target
+                .send(target.request(Method::GET, &["usage"]).await?.query(&query))
+                .await?;
             while let Some(part) = export.chunk().await? {
                 io::stdout().write_all(&part)?;
             }
             Ok(())
         }
-        Command::Reset { attributes, limit, target } => {
+        Command::Reset {
+            attributes,
+            limit,
+            target,
+        } => {
             let body = json!({ "attributes": super::as_object(attributes)?, "limit": limit });
             target.call(Method::POST, &["reset"], Some(body)).await
         }
@@ -198,8 +249,11 @@ fn digest_of_input() -> io::Result<KeyDigest> {
 impl Expiry {
     fn onto(self, mut body: Value) -> Value {
         if let Some(when) = self.expires {
-            body[if when.contains('-') { "expires_at" } else { "expires_in" }] =
-                when.clone().into();
+            body[if when.contains('-') {
+                "expires_at"
+            } else {
+                "expires_in"
+            }] = when.clone().into();
         }
         body
     }

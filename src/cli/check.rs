@@ -18,10 +18,19 @@ pub struct Options {
     merge_domains: bool,
 }
 
-pub fn run(Options { path, every_file, merge_domains }: Options) -> Outcome {
+pub fn run(
+    Options {
+        path,
+        every_file,
+        merge_domains,
+    }: Options,
+) -> Outcome {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let settings = TreeSettings { merge_domains, ..TreeSettings::default() };
+    let settings = TreeSettings {
+        merge_domains,
+        ..TreeSettings::default()
+    };
     let policy = Policy::of_files(&Files { path, every_file }, settings)?;
     for tree in policy.trees() {
         writeln!(
@@ -32,9 +41,15 @@ pub fn run(Options { path, every_file, merge_domains }: Options) -> Outcome {
         )?;
     }
     for domain in policy.domains() {
-        let (routes, limits) =
-            (counted(domain.routes().count(), "route"), counted(domain.limits().count(), "limit"));
-        writeln!(io::stdout(), "ok: domain {} has {routes} and {limits}", domain.name)?;
+        let (routes, limits) = (
+            counted(domain.routes().count(), "route"),
+            counted(domain.limits().count(), "limit"),
+        );
+        writeln!(
+            io::stdout(),
+            "ok: domain {} has {routes} and {limits}",
+            domain.name
+        )?;
     }
     Ok(())
 }

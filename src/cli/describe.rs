@@ -23,16 +23,24 @@ pub fn run(path: &Path) -> Outcome {
             row(&headings),
             "---|".repeat(headings.len())
         )?;
-        for limit in
-            domain.limits().filter(|limit| limit.is_public() && limit.allowance.kind != Kind::Deny)
+        for limit in domain
+            .limits()
+            .filter(|limit| limit.is_public() && limit.allowance.kind != Kind::Deny)
         {
             writeln!(out, "{}", row(&cells(domain, limit)))?;
         }
         if domain.routes().any(|route| route.cost != 1) {
-            writeln!(out, "\nA call costs 1, but on these routes:\n\n| Route | Cost |\n|---|---|")?;
+            writeln!(
+                out,
+                "\nA call costs 1, but on these routes:\n\n| Route | Cost |\n|---|---|"
+            )?;
         }
         for route in domain.routes().filter(|route| route.cost != 1) {
-            writeln!(out, "{}", row(&[route.name.clone(), route.cost.to_string()]))?;
+            writeln!(
+                out,
+                "{}",
+                row(&[route.name.clone(), route.cost.to_string()])
+            )?;
         }
         writeln!(out)?;
     }
@@ -46,32 +54,54 @@ fn cells(domain: &Domain, limit: &Limit) -> Vec<String> {
         Unit::Attribute(id) => domain.schema.name(id),
     };
     let per: Vec<_> = limit.per.iter().map(|id| domain.schema.name(*id)).collect();
-    let routes: Vec<_> = limit.routes.iter().map(|index| &*domain.route(*index).name).collect();
+    let routes: Vec<_> = limit
+        .routes
+        .iter()
+        .map(|index| &*domain.route(*index).name)
+        .collect();
     // Conditions can name customers, so they are not spelt out.
     let is_conditional = limit.when.is_some() || limit.unless.is_some() || limit.outcome.is_some();
-    let routes = if routes.is_empty() { "all".into() } else { routes.join(", ") }
-        + if is_conditional { " (some calls)" } else { "" };
+    let routes = if routes.is_empty() {
+        "all".into()
+    } else {
+        routes.join(", ")
+    } + if is_conditional { " (some calls)" } else { "" };
     let by_plan = domain.plans().map(|plan| {
         plan.limits
             .of(limit)
             .and_then(|change| limit.allowance.adjusted(change).ok())
             .unwrap_or(limit.allowance)
     });
-    let allowances =
-        [limit.allowance].into_iter().chain(by_plan).map(|allowance| allowance.to_string());
-    [limit.name.clone(), unit.into_owned(), per.join(" and "), routes]
+    let allowances = [limit.allowance]
         .into_iter()
-        .chain(allowances)
-        .collect()
+        .chain(by_plan)
+        .map(|allowance| allowance.to_string());
+    [
+        limit.name.clone(),
+        unit.into_owned(),
+        per.join(" and "),
+        routes,
+    ]
+    .into_iter()
+    .chain(allowances)
+    .collect()
 }
 
 fn row(cells: &[String]) -> String {
-    cells.iter().fold("|".into(), |row, cell| format!("{row} {} |", escaped(cell)))
+    cells
+        .iter()
+        .fold("|".into(), |row, cell| format!("{row} {} |", escaped(cell)))
 }
 
 fn escaped(text: &str) -> String {
     text.chars()
         .filter(|c| !c.is_control())
-        .flat_map(|c| "\\`*_[]<>|&~".contains(c).then_some('\\').into_iter().chain([c]))
+        .flat_map(|c| {
+            "\\`*_[]<>|&~"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        })
         .collect()
 }

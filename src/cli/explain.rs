@@ -24,15 +24,25 @@ pub struct Options {
     target: Target,
 }
 
-pub async fn run(Options { attributes, config, target }: Options) -> Outcome {
+pub async fn run(
+    Options {
+        attributes,
+        config,
+        target,
+    }: Options,
+) -> Outcome {
     let explanation = match config {
         Some(path) => {
-            let limiter =
-                offline_limiter(Policy::load(&path, Default::default())?.into(), Clock::system())
-                    .await?;
+            let limiter = offline_limiter(
+                Policy::load(&path, Default::default())?.into(),
+                Clock::system(),
+            )
+            .await?;
             let domain = chosen_domain(limiter.policy(), target.domain.as_deref(), "--domain")?;
-            let request =
-                Request::with(&domain.name, attributes.iter().map(|(key, value)| (key, value)));
+            let request = Request::with(
+                &domain.name,
+                attributes.iter().map(|(key, value)| (key, value)),
+            );
             limiter.look(|context| engine::explain(context, domain, &request))?
         }
         None => {
@@ -41,7 +51,10 @@ pub async fn run(Options { attributes, config, target }: Options) -> Outcome {
             target.send(request.json(&call)).await?.json().await?
         }
     };
-    for table in report::explanation(&explanation).iter().filter(|table| !table.is_empty()) {
+    for table in report::explanation(&explanation)
+        .iter()
+        .filter(|table| !table.is_empty())
+    {
         writeln!(io::stdout(), "{table}")?;
     }
     Ok(())

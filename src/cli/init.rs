@@ -11,7 +11,10 @@ pub fn run(folder: &Path) -> Outcome {
     let write = || {
         fs::create_dir_all(folder)?;
         File::create_new(&policy)?.write_all(include_bytes!("../../config/starter.yaml"))?;
-        fs::write(folder.join("weir.schema.json"), include_bytes!("../../config/schema.json"))
+        fs::write(
+            folder.join("weir.schema.json"),
+            include_bytes!("../../config/schema.json"),
+        )
     };
     write().map_err(|error| format!("{}: {error}", policy.display()))?;
     Ok(writeln!(

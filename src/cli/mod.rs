@@ -84,8 +84,13 @@ pub fn run() -> ExitCode {
 }
 
 fn run_as_ratelimit() -> Outcome {
-    let arguments = ["weir".into(), "serve".into()].into_iter().chain(ratelimit::flags()?);
-    dispatch(Cli::try_parse_from(arguments)?.command, &ratelimit::needless())
+    let arguments = ["weir".into(), "serve".into()]
+        .into_iter()
+        .chain(ratelimit::flags()?);
+    dispatch(
+        Cli::try_parse_from(arguments)?.command,
+        &ratelimit::needless(),
+    )
 }
 
 fn dispatch(command: Command, ignored: &[String]) -> Outcome {
@@ -102,7 +107,10 @@ fn dispatch(command: Command, ignored: &[String]) -> Outcome {
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(command)
 }
 
 const NO_OWN_DOMAIN: &str = "this needs a domain in weir's own dialect";
@@ -121,7 +129,12 @@ fn chosen_domain<'p>(
     name: Option<&str>,
     option: &str,
 ) -> Result<&'p Domain, String> {
-    let only = || only_domain(policy.domains().map(|domain| domain.name.clone()).collect(), option);
+    let only = || {
+        only_domain(
+            policy.domains().map(|domain| domain.name.clone()).collect(),
+            option,
+        )
+    };
     policy.find_domain(&name.map_or_else(only, |name| Ok(name.into()))?)
 }
 
@@ -138,7 +151,10 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     if let Ok(port) = text.parse() {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let found = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
     found.ok_or("expected a port, or an address such as 0.0.0.0:8081")
 }
 
@@ -151,7 +167,10 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
 fn as_object(attributes: Vec<(String, String)>) -> Result<Map<String, Value>, String> {
     let mut object = Map::new();
     for (key, value) in attributes {
-        if object.insert(key.clone(), value.clone().into()).is_some_and(|other| other != value) {
+        if object
+            .insert(key.clone(), value.clone().into())
+            .is_some_and(|other| other != value)
+        {
             return Err(format!("`{key}` has two different values"));
         }
     }

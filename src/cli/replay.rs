@@ -33,15 +33,19 @@ pub struct Options {
 
 pub fn run(options: Options) -> Outcome {
     let policy = Policy::load(&options.policy, Default::default())?;
-    let earlier =
-        options.against.map(|path| Policy::load(&path, Default::default())).transpose()?;
+    let earlier = options
+        .against
+        .map(|path| Policy::load(&path, Default::default()))
+        .transpose()?;
     let domain = chosen_domain(&policy, options.domain.as_deref(), "--domain")?;
     let (fields, mut unseen) = (Fields::new(options.fields.clone()), options.fields);
     let mut simulation = Simulation::new(&policy, domain, &fields)?;
     let mut baseline = match &earlier {
-        Some(earlier) => {
-            Some(Simulation::new(earlier, earlier.find_domain(&domain.name)?, &fields)?)
-        }
+        Some(earlier) => Some(Simulation::new(
+            earlier,
+            earlier.find_domain(&domain.name)?,
+            &fields,
+        )?),
         None => None,
     };
 
@@ -63,7 +67,10 @@ pub fn run(options: Options) -> Outcome {
 
     let reading = logs.into_reading();
     if findings.calls == 0 {
-        let example = reading.examples.first().map(|(place, cause)| format!("; {place}: {cause}"));
+        let example = reading
+            .examples
+            .first()
+            .map(|(place, cause)| format!("; {place}: {cause}"));
         return Err(format!("no call could be read{}", example.unwrap_or_default()).into());
     }
     if let Some((name, field)) = unseen.first() {

@@ -21,7 +21,12 @@ use crate::telemetry::{LogFormat, start_logging};
 #[derive(Args)]
 pub struct Options {
     /// A policy file, or a folder of them
-    #[arg(long, env = "WEIR_CONFIG", value_name = "PATH", required_unless_present = "xds")]
+    #[arg(
+        long,
+        env = "WEIR_CONFIG",
+        value_name = "PATH",
+        required_unless_present = "xds"
+    )]
     config: Option<PathBuf>,
     /// Read files of any name in the folder and below it
     #[arg(long, env = "WEIR_EVERY_FILE")]
@@ -54,16 +59,31 @@ pub struct Options {
     #[arg(long, env = "WEIR_MAX_CONNECTIONS", value_name = "N", default_value_t = DEFAULT_MAX_CONNECTIONS)]
     max_connections: u32,
     /// Ask clients to reconnect after this long, which spreads them over new replicas
-    #[arg(long, env = "WEIR_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "5min")]
+    #[arg(
+        long,
+        env = "WEIR_MAX_CONNECTION_AGE",
+        value_name = "TIME",
+        default_value = "5min"
+    )]
     max_connection_age: Span,
     /// After SIGTERM, go on answering for this long while unready
-    #[arg(long, env = "WEIR_DRAIN_TIME", value_name = "TIME", default_value = "3s")]
+    #[arg(
+        long,
+        env = "WEIR_DRAIN_TIME",
+        value_name = "TIME",
+        default_value = "3s"
+    )]
     drain_time: Span,
     /// error, warn, info or debug, and then any TARGET=LEVEL, as in info,refusals=off
     #[arg(long, env = "WEIR_LOG", value_name = "LEVEL", default_value = "info")]
     log: String,
     /// The form of log lines
-    #[arg(long, env = "WEIR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "WEIR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: LogFormat,
     /// Send spans to this OTLP/HTTP collector, for the calls that their callers trace
     #[arg(long, env = "WEIR_OTLP", value_name = "URL", hide_env_values = true)]
@@ -90,10 +110,20 @@ struct TlsOptions {
     #[arg(long, env = "WEIR_TLS_KEY", value_name = "PATH", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// Demand client certificates from this authority
-    #[arg(long, env = "WEIR_TLS_CLIENT_CA", value_name = "PATH", requires = "tls_cert")]
+    #[arg(
+        long,
+        env = "WEIR_TLS_CLIENT_CA",
+        value_name = "PATH",
+        requires = "tls_cert"
+    )]
     tls_client_ca: Option<PathBuf>,
     /// Demand that they are for this name
-    #[arg(long, env = "WEIR_TLS_CLIENT_NAME", value_name = "NAME", requires = "tls_client_ca")]
+    #[arg(
+        long,
+        env = "WEIR_TLS_CLIENT_NAME",
+        value_name = "NAME",
+        requires = "tls_client_ca"
+    )]
     tls_client_name: Option<String>,
     /// The ports that use TLS
     #[arg(
@@ -116,12 +146,20 @@ enum Origin {
 pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     start_logging(&options.log, options.log_format)?;
     if !ignored.is_empty() {
-        tracing::warn!("these settings no longer matter and are ignored: {}", ignored.join(", "));
+        tracing::warn!(
+            "these settings no longer matter and are ignored: {}",
+            ignored.join(", ")
+        );
     }
-    let traces = options.otlp.map(crate::telemetry::start_tracing).transpose()?;
+    let traces = options
+        .otlp
+        .map(crate::telemetry::start_tracing)
+        .transpose()?;
     let hangup = signal(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let trees = TreeSettings::from(options.trees);
     let (origin, policy) = match options.xds.settings() {
         Some(xds) => tokio::select! {
@@ -132,27 +170,41 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
         None => {
             let path = options.config.unwrap_or_default();
             let (files, policy) = PolicyFiles::open(
-                Files { path: path.clone(), every_file: options.every_file },
+                Files {
+                    path: path.clone(),
+                    every_file: options.every_file,
+                },
                 trees,
             )?;
             (
                 Origin::Files(files),
-                if options.start_empty { policy } else { policy.unless_empty(&path)? },
+                if options.start_empty {
+                    policy
+                } else {
+                    policy.unless_empty(&path)?
+                },
             )
         }
     };
 
-    let Options { grpc, http, admin, .. } = options;
-    let defaults = options
-        .output
-        .onto(Settings::new(options.store.backend()?, Addresses { grpc, http, admin }))?;
+    let Options {
+        grpc, http, admin, ..
+    } = options;
+    let defaults = options.output.onto(Settings::new(
+        options.store.backend()?,
+        Addresses { grpc, http, admin },
+    ))?;
     let settings = Settings {
         workers: options.workers.unwrap_or(defaults.workers),
         max_held: options.max_held,
         max_connections: options.max_connections,
         max_connection_age: options.max_connection_age.into(),
         tls: options.tls.settings(),
-        admin_token: options.admin_token_file.as_deref().map(read_word).transpose()?,
+        admin_token: options
+            .admin_token_file
+            .as_deref()
+            .map(read_word)
+            .transpose()?,
         webhook: options.webhook,
         ..defaults
     };
@@ -185,7 +237,10 @@ async fn first_from_xds(mut xds: Xds, trees: TreeSettings, start_empty: bool) ->
         match xds.next().await {
             Ok(first) => policy = first,
             Err(cause) => {
-                tracing::error!(cause, "the xDS server's policy is rejected; waiting for another")
+                tracing::error!(
+                    cause,
+                    "the xDS server's policy is rejected; waiting for another"
+                )
             }
         }
     }

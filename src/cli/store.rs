@@ -20,16 +20,31 @@ pub struct StoreOptions {
     #[arg(long, env = "WEIR_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
     /// The longest that a call waits for Redis, unless its own deadline is nearer
-    #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "50ms")]
+    #[arg(
+        long,
+        env = "WEIR_REDIS_TIMEOUT",
+        value_name = "TIME",
+        default_value = "50ms"
+    )]
     redis_timeout: Span,
     /// What weir's keys in Redis start with
     #[arg(long, env = "WEIR_REDIS_PREFIX", value_name = "TEXT", default_value = DEFAULT_PREFIX)]
     redis_prefix: String,
     /// A file with the password; the user is in the URL, as in redis://USER@HOST
-    #[arg(long, env = "WEIR_REDIS_PASSWORD_FILE", value_name = "PATH", requires = "redis")]
+    #[arg(
+        long,
+        env = "WEIR_REDIS_PASSWORD_FILE",
+        value_name = "PATH",
+        requires = "redis"
+    )]
     redis_password_file: Option<PathBuf>,
     /// The user for the sentinels
-    #[arg(long, env = "WEIR_REDIS_SENTINEL_USER", value_name = "NAME", requires = "redis")]
+    #[arg(
+        long,
+        env = "WEIR_REDIS_SENTINEL_USER",
+        value_name = "NAME",
+        requires = "redis"
+    )]
     redis_sentinel_user: Option<String>,
     /// A file with the password for the sentinels
     #[arg(
@@ -49,13 +64,23 @@ pub struct StoreOptions {
     #[arg(long, env = "WEIR_REDIS_CERT", value_name = "PATH", requires_all = ["redis", "redis_key"])]
     redis_cert: Option<PathBuf>,
     /// Its key
-    #[arg(long, env = "WEIR_REDIS_KEY", value_name = "PATH", requires = "redis_cert")]
+    #[arg(
+        long,
+        env = "WEIR_REDIS_KEY",
+        value_name = "PATH",
+        requires = "redis_cert"
+    )]
     redis_key: Option<PathBuf>,
     /// The secret for digests and tickets, the same on every replica [default: made once, and kept in the store]
     #[arg(long, env = "WEIR_SECRET_FILE", value_name = "PATH")]
     secret_file: Option<PathBuf>,
     /// Without Redis, keep quotas and overrides in this file
-    #[arg(long, env = "WEIR_STATE_FILE", value_name = "PATH", conflicts_with = "redis")]
+    #[arg(
+        long,
+        env = "WEIR_STATE_FILE",
+        value_name = "PATH",
+        conflicts_with = "redis"
+    )]
     state_file: Option<PathBuf>,
     /// The most counters kept in memory
     #[arg(long, env = "WEIR_MAX_KEYS", value_name = "N", default_value_t = DEFAULT_MAX_KEYS)]
@@ -68,8 +93,9 @@ fn about(flag: &str) -> impl Fn(io::Error) -> io::Error {
 
 impl StoreOptions {
     pub fn backend(self) -> io::Result<Backend> {
-        let secret =
-            self.secret_file.map(|path| fs::read(path).and_then(|text| Secret::from_text(&text)));
+        let secret = self
+            .secret_file
+            .map(|path| fs::read(path).and_then(|text| Secret::from_text(&text)));
         let secret = secret.transpose().map_err(about("--secret-file"))?;
         let Some(url) = &self.redis else {
             let store = match &self.state_file {
@@ -101,8 +127,10 @@ impl StoreOptions {
             password: self.redis_sentinel_password,
             password_file: self.redis_sentinel_password_file,
         };
-        let files =
-            TlsFiles { authority: self.redis_ca, identity: self.redis_cert.zip(self.redis_key) };
+        let files = TlsFiles {
+            authority: self.redis_ca,
+            identity: self.redis_cert.zip(self.redis_key),
+        };
         match &mut config.tls {
             Some(tls) => *tls = files,
             None if files.authority.is_none() && files.identity.is_none() => {}

@@ -28,7 +28,12 @@ pub struct Target {
     )]
     admin: String,
     /// A file with the admin token
-    #[arg(long, env = "WEIR_ADMIN_TOKEN_FILE", value_name = "PATH", global = true)]
+    #[arg(
+        long,
+        env = "WEIR_ADMIN_TOKEN_FILE",
+        value_name = "PATH",
+        global = true
+    )]
     admin_token_file: Option<PathBuf>,
     /// The domain, if the policy has more than one
     #[arg(long, env = "WEIR_DOMAIN", global = true)]
@@ -39,7 +44,9 @@ impl Target {
     /// Sends any body to a path below the domain's, and prints any answer.
     pub async fn call(&self, method: Method, path: &[&str], body: Option<Value>) -> Outcome {
         let request = self.request(method, path).await?;
-        let answer = self.send(body.iter().fold(request, RequestBuilder::json)).await?;
+        let answer = self
+            .send(body.iter().fold(request, RequestBuilder::json))
+            .await?;
         if answer.status() != StatusCode::NO_CONTENT {
             writeln!(io::stdout(), "{:#}", answer.json::<Value>().await?)?;
         }
@@ -55,9 +62,15 @@ impl Target {
         let domain = match &self.domain {
             Some(domain) => domain.clone(),
             None => {
-                let mut listed: Value =
-                    self.send(self.below_domains(Method::GET, &[])?).await?.json().await?;
-                super::only_domain(serde_json::from_value(listed["domains"].take())?, "--domain")?
+                let mut listed: Value = self
+                    .send(self.below_domains(Method::GET, &[])?)
+                    .await?
+                    .json()
+                    .await?;
+                super::only_domain(
+                    serde_json::from_value(listed["domains"].take())?,
+                    "--domain",
+                )?
             }
         };
         self.below_domains(method, &[&[&*domain], path].concat())
@@ -72,12 +85,26 @@ impl Target {
             url if url.contains("://") => Url::parse(url)?,
             address => Url::parse(&format!("http://{}", super::address(address)?))?,
         };
-        let mut segments = url.path_segments_mut().map_err(|()| "--admin takes an address")?;
-        segments.pop_if_empty().extend(["v1", "domains"]).extend(path);
+        let mut segments = url
+            .path_segments_mut()
+            .map_err(|()| "--admin takes an address")?;
+        segments
+            .pop_if_empty()
+            .extend(["v1", "domains"])
+            .extend(path);
         drop(segments);
-        let client = reqwest::Client::builder().no_proxy().read_timeout(PATIENCE).build()?;
-        let token = self.admin_token_file.as_deref().map(read_word).transpose()?;
-        Ok(token.into_iter().fold(client.request(method, url), RequestBuilder::bearer_auth))
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .read_timeout(PATIENCE)
+            .build()?;
+        let token = self
+            .admin_token_file
+            .as_deref()
+            .map(read_word)
+            .transpose()?;
+        Ok(token
+            .into_iter()
+            .fold(client.request(method, url), RequestBuilder::bearer_auth))
     }
 
     /// Anything but a success is an error.
@@ -91,7 +118,14 @@ impl Target {
         }
         let text = answer.text().await?;
         let problem: Value = serde_json::from_str(&text).unwrap_or_default();
-        let other = || format!("{} answers {status} {text}", self.admin).trim_end().to_owned();
-        Err(problem["detail"].as_str().map_or_else(other, Into::into).into())
+        let other = || {
+            format!("{} answers {status} {text}", self.admin)
+                .trim_end()
+                .to_owned()
+        };
+        Err(problem["detail"]
+            .as_str()
+            .map_or_else(other, Into::into)
+            .into())
     }
 }

@@ -60,8 +60,11 @@ struct Expected {
 
 pub async fn run(paths: &[PathBuf]) -> Outcome {
     let (mut ran, mut failed) = (0, 0);
-    for file in
-        paths.iter().map(|path| Files::at(path).list()).collect::<Result<Vec<_>, _>>()?.concat()
+    for file in paths
+        .iter()
+        .map(|path| Files::at(path).list())
+        .collect::<Result<Vec<_>, _>>()?
+        .concat()
     {
         let mut suites = Vec::new();
         Source::read(&file)?.for_each_document(|document| {
@@ -75,7 +78,8 @@ pub async fn run(paths: &[PathBuf]) -> Outcome {
                 .name;
             for test in &suite.tests {
                 let clock = Clock::manual(
-                    test.at.map_or(Ok(DEFAULT_START), |at| at.as_microsecond().try_into())?,
+                    test.at
+                        .map_or(Ok(DEFAULT_START), |at| at.as_microsecond().try_into())?,
                 );
                 let outcome = take_steps(
                     &offline_limiter(policy.clone(), clock.clone()).await?,
@@ -133,13 +137,18 @@ async fn take_step(
             && step.times.is_none()
             && step.finish.is_none()
             && step.every.is_none();
-        return if is_bare { Ok(()) } else { Err("it has no `call`".into()) };
+        return if is_bare {
+            Ok(())
+        } else {
+            Err("it has no `call`".into())
+        };
     };
     let expected = match &step.expect {
         None => Expected::default(),
-        Some(ScalarOrMap::Scalar(result)) => {
-            Expected { result: Some(Scalar(result.clone())), ..Expected::default() }
-        }
+        Some(ScalarOrMap::Scalar(result)) => Expected {
+            result: Some(Scalar(result.clone())),
+            ..Expected::default()
+        },
         Some(ScalarOrMap::Map(expected)) => expected.clone(),
     };
     let times = step.times.map_or(1, |count| count.0);
@@ -147,10 +156,15 @@ async fn take_step(
         return Err(format!("`times` is from 1 to {MOST_CALLS_IN_A_STEP}"));
     }
     for number in 1..=times {
-        let values: Vec<_> =
-            call.values().map(|value| value.replace("{n}", &number.to_string())).collect();
+        let values: Vec<_> = call
+            .values()
+            .map(|value| value.replace("{n}", &number.to_string()))
+            .collect();
         let decision = limiter
-            .check(&Request::with(domain, call.keys().map(|key| &**key).zip(&values)), None)
+            .check(
+                &Request::with(domain, call.keys().map(|key| &**key).zip(&values)),
+                None,
+            )
             .await;
         compare(&expected, &decision, number == times)
             .map_err(|cause| format!("call {number}: {cause}"))?;
@@ -188,8 +202,16 @@ fn compare(expected: &Expected, decision: &Decision, is_last: bool) -> Result<()
             })),
             Some(result.into()),
         ),
-        ("reason", expected.reason.as_deref(), refusal.map(|refusal| refusal.cause.name().into())),
-        ("limit", expected.limit.as_deref(), refusal.and_then(limit_of)),
+        (
+            "reason",
+            expected.reason.as_deref(),
+            refusal.map(|refusal| refusal.cause.name().into()),
+        ),
+        (
+            "limit",
+            expected.limit.as_deref(),
+            refusal.and_then(limit_of),
+        ),
         (
             "would_refuse",
             expected.would_refuse.as_deref(),
@@ -198,7 +220,9 @@ fn compare(expected: &Expected, decision: &Decision, is_last: bool) -> Result<()
         (
             "retry_after",
             expected.retry_after.as_deref().filter(|_| is_last),
-            refusal.and_then(|refusal| refusal.retry_after_seconds()).map(|wait| wait.to_string()),
+            refusal
+                .and_then(|refusal| refusal.retry_after_seconds())
+                .map(|wait| wait.to_string()),
         ),
         (
             "delay_ms",
@@ -225,7 +249,10 @@ fn compare(expected: &Expected, decision: &Decision, is_last: bool) -> Result<()
         expected.map_or(Ok(()), |expected| differs(name, expected, found))?;
     }
     for (name, count) in expected.remaining.iter().filter(|_| is_last) {
-        let standing = decision.standings().iter().find(|standing| standing.limit.name == **name);
+        let standing = decision
+            .standings()
+            .iter()
+            .find(|standing| standing.limit.name == **name);
         differs(
             &format!("what remains of {}", &**name),
             &count.0.to_string(),

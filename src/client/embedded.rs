@@ -24,11 +24,17 @@ impl Client {
                 config.check()?;
                 Arc::new(RedisStore::start(config).await)
             }
-            None => {
-                Arc::new(MemoryStore::new(Secret::random()?, Clock::system(), DEFAULT_MAX_KEYS))
-            }
+            None => Arc::new(MemoryStore::new(
+                Secret::random()?,
+                Clock::system(),
+                DEFAULT_MAX_KEYS,
+            )),
         };
-        let limiter = Arc::new(Limiter::new(Arc::new(policy), store, Arc::new(Replica::new(0)?)));
+        let limiter = Arc::new(Limiter::new(
+            Arc::new(policy),
+            store,
+            Arc::new(Replica::new(0)?),
+        ));
         limiter.tend().await;
         tokio::spawn(keep_tending(Arc::downgrade(&limiter)));
         Ok(Self::new(Transport::Embedded(limiter), domain))
@@ -37,7 +43,11 @@ impl Client {
 
 async fn keep_tending(limiter: Weak<Limiter>) {
     while let Some(limiter) = limiter.upgrade() {
-        limiter.tend().await.iter().for_each(|event| tracing::info!(?event, "event"));
+        limiter
+            .tend()
+            .await
+            .iter()
+            .for_each(|event| tracing::info!(?event, "event"));
         tokio::time::sleep(TENDING_PERIOD).await;
     }
 }

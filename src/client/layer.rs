@@ -37,7 +37,10 @@ impl<S, F: Clone> Layer<S> for LimitLayer<F> {
     type Service = Limited<S, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Limited { inner, layer: self.clone() }
+        Limited {
+            inner,
+            layer: self.clone(),
+        }
     }
 }
 
@@ -65,8 +68,9 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let call =
-            (self.layer.describe)(&head).or("method", &head.method).or("path", head.uri.path());
+        let call = (self.layer.describe)(&head)
+            .or("method", &head.method)
+            .or("path", head.uri.path());
         let is_grpc = head
             .headers
             .get(CONTENT_TYPE)
@@ -84,7 +88,12 @@ where
             response.headers_mut().extend(permit.headers().clone());
             permit.report("status", response.status().as_u16());
             permit.report_all(response.extensions_mut().remove().unwrap_or_default());
-            Ok(response.map(|body| Body::new(Permitted { body, _permit: permit })))
+            Ok(response.map(|body| {
+                Body::new(Permitted {
+                    body,
+                    _permit: permit,
+                })
+            }))
         })
     }
 }

@@ -100,9 +100,9 @@ macro_rules! ask {
                     let (mut remote, request) = (remote.clone(), $client.request($message));
                     match tokio::time::timeout($client.timeout, remote.$method(request)).await {
                         Ok(answer) => answer.map(tonic::Response::into_inner),
-                        Err(_) => {
-                            Err(tonic::Status::deadline_exceeded("weir did not answer in time"))
-                        }
+                        Err(_) => Err(tonic::Status::deadline_exceeded(
+                            "weir did not answer in time",
+                        )),
                     }
                 }
                 #[cfg(feature = "embedded")]
@@ -147,7 +147,10 @@ impl Client {
 
     /// [`Unreachable::Allow`] by default.
     pub fn when_unreachable(self, unreachable: Unreachable) -> Self {
-        Self { unreachable, ..self }
+        Self {
+            unreachable,
+            ..self
+        }
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
@@ -168,13 +171,19 @@ impl Client {
 
     /// Books a turn up to `within` away, and returns at once. [`Permit::delay`] says when it is.
     pub async fn book(&self, call: Call, within: Duration) -> Result<Permit, Refusal> {
-        self.decide(call, Some(within.as_millis().try_into().unwrap_or(u64::MAX))).await
+        self.decide(
+            call,
+            Some(within.as_millis().try_into().unwrap_or(u64::MAX)),
+        )
+        .await
     }
 
     /// In a task of its own, so that the permit of a caller who has left is still finished.
     async fn decide(&self, call: Call, max_delay_ms: Option<u64>) -> Result<Permit, Refusal> {
         let decision = tokio::spawn(self.clone().ask_for_permit(call, max_delay_ms));
-        decision.await.unwrap_or_else(|_| Err(Refusal::unreachable()))
+        decision
+            .await
+            .unwrap_or_else(|_| Err(Refusal::unreachable()))
     }
 
     async fn ask_for_permit(

@@ -101,11 +101,17 @@ impl Pacer {
     }
 
     async fn pause_fleet(&self, length: Duration) {
-        let standing =
-            self.weir.check(self.pause_scope()).await.err().and_then(|paused| paused.retry_after);
+        let standing = self
+            .weir
+            .check(self.pause_scope())
+            .await
+            .err()
+            .and_then(|paused| paused.retry_after);
         if standing.is_none_or(|standing| standing <= length)
-            && let Err(status) =
-                self.weir.report_utilisation(PAUSE, self.pause_scope(), 1.0, length).await
+            && let Err(status) = self
+                .weir
+                .report_utilisation(PAUSE, self.pause_scope(), 1.0, length)
+                .await
         {
             tracing::warn!(
                 cause = status.message(),
@@ -116,7 +122,12 @@ impl Pacer {
 
     /// The circuit may open during the wait for the turn.
     async fn clearance(&self) -> Result<Permit, PacerError> {
-        if self.breaker.lock().open_until.is_some_and(|until| Instant::now() < until) {
+        if self
+            .breaker
+            .lock()
+            .open_until
+            .is_some_and(|until| Instant::now() < until)
+        {
             return Err(PacerError::CircuitOpen);
         }
         let permit = self.take_turn().await?;
@@ -136,7 +147,11 @@ impl Pacer {
 
     fn tell_breaker(&self, failed: bool) {
         let mut breaker = self.breaker.lock();
-        breaker.failures = if failed { breaker.failures.saturating_add(1) } else { 0 };
+        breaker.failures = if failed {
+            breaker.failures.saturating_add(1)
+        } else {
+            0
+        };
         breaker.open_until =
             (breaker.failures >= self.failures_to_open).then(|| Instant::now() + self.cooling);
     }
@@ -157,7 +172,9 @@ impl Middleware for Pacer {
         loop {
             attempt += 1;
             // A streamed body cannot be sent twice.
-            let spare = request.try_clone().filter(|_| may_repeat && attempt < self.attempts);
+            let spare = request
+                .try_clone()
+                .filter(|_| may_repeat && attempt < self.attempts);
             let result = next.clone().run(request, extensions).await;
 
             let status = result.as_ref().ok().map(Response::status);
@@ -169,7 +186,9 @@ impl Middleware for Pacer {
                 self.pause_fleet(length).await;
             }
             let wait = asked.unwrap_or_else(|| {
-                self.backoff.saturating_mul(1 << (attempt - 1).min(8)).mul_f64(fastrand::f64())
+                self.backoff
+                    .saturating_mul(1 << (attempt - 1).min(8))
+                    .mul_f64(fastrand::f64())
             });
             let is_worth_it = is_passing_trouble
                 && wait <= self.patience
@@ -179,7 +198,9 @@ impl Middleware for Pacer {
             };
             drop(permit);
             sleep(wait).await;
-            let Ok(next_permit) = self.clearance().await else { return result };
+            let Ok(next_permit) = self.clearance().await else {
+                return result;
+            };
             (request, permit) = (spare, next_permit);
         }
     }
@@ -187,11 +208,22 @@ impl Middleware for Pacer {
 
 /// The slot is held until the body has been read or dropped.
 fn holding(response: Response, permit: Permit) -> Response {
-    let located =
-        http::Response::builder().url(response.url().clone()).body(()).unwrap_or_default();
+    let located = http::Response::builder()
+        .url(response.url().clone())
+        .body(())
+        .unwrap_or_default();
     let mut response = http::Response::from(response);
-    response.extensions_mut().extend(located.into_parts().0.extensions);
-    response.map(|body| Body::wrap(Permitted { body, _permit: permit })).into()
+    response
+        .extensions_mut()
+        .extend(located.into_parts().0.extensions);
+    response
+        .map(|body| {
+            Body::wrap(Permitted {
+                body,
+                _permit: permit,
+            })
+        })
+        .into()
 }
 
 /// As seconds or as a date.
@@ -200,7 +232,13 @@ fn retry_after(response: &Response) -> Option<Duration> {
         response.status(),
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
     );
-    let text = response.headers().get(RETRY_AFTER).filter(|_| asks_to_wait)?.to_str().ok()?.trim();
+    let text = response
+        .headers()
+        .get(RETRY_AFTER)
+        .filter(|_| asks_to_wait)?
+        .to_str()
+        .ok()?
+        .trim();
     let until_date = || {
         Some(
             httpdate::parse_http_date(text)
@@ -209,5 +247,8 @@ fn retry_after(response: &Response) -> Option<Duration> {
                 .unwrap_or_default(),
         )
     };
-    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+    text.parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
 }

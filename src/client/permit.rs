@@ -49,14 +49,26 @@ impl Permit {
     }
 
     pub(super) fn report_all(&mut self, facts: Call) {
-        self.facts.0.retain(|known| facts.0.iter().all(|fact| fact.key != known.key));
+        self.facts
+            .0
+            .retain(|known| facts.0.iter().all(|fact| fact.key != known.key));
         self.facts.0.extend(facts.0);
     }
 
     /// Holds the call's slots for as long again.
     pub async fn renew(&self) -> Result<(), Status> {
-        let Some((client, ticket)) = &self.open else { return Ok(()) };
-        ask!(client, renew, RenewRequest { ticket: ticket.clone() }).await.map(drop)
+        let Some((client, ticket)) = &self.open else {
+            return Ok(());
+        };
+        ask!(
+            client,
+            renew,
+            RenewRequest {
+                ticket: ticket.clone()
+            }
+        )
+        .await
+        .map(drop)
     }
 
     /// As dropping it, but waits for the answer.
@@ -69,9 +81,11 @@ impl Permit {
 
     fn finishing(&mut self) -> Option<impl Future<Output = Result<(), Status>> + use<>> {
         let ((client, ticket), attributes) = (self.open.take()?, take(&mut self.facts).0);
-        Some(
-            async move { ask!(client, finish, FinishRequest { ticket, attributes }).await.map(drop) },
-        )
+        Some(async move {
+            ask!(client, finish, FinishRequest { ticket, attributes })
+                .await
+                .map(drop)
+        })
     }
 }
 
@@ -134,7 +148,10 @@ impl Refusal {
     }
 
     pub(super) fn unreachable() -> Self {
-        let headers = [(RETRY_AFTER, "1"), (CONTENT_TYPE, "application/problem+json")];
+        let headers = [
+            (RETRY_AFTER, "1"),
+            (CONTENT_TYPE, "application/problem+json"),
+        ];
         Self {
             status: StatusCode::SERVICE_UNAVAILABLE,
             reason: "unreachable".into(),
@@ -172,7 +189,9 @@ impl From<Refusal> for Status {
 
 fn header_map(headers: Vec<Header>) -> HeaderMap {
     let valid = headers.into_iter().filter_map(|Header { name, value }| {
-        HeaderName::from_bytes(&name).ok().zip(HeaderValue::from_maybe_shared(value).ok())
+        HeaderName::from_bytes(&name)
+            .ok()
+            .zip(HeaderValue::from_maybe_shared(value).ok())
     });
     valid.collect()
 }

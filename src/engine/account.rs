@@ -59,18 +59,29 @@ pub fn holdings<'p>(
         .limits()
         .filter(|limit| !matches!(limit.allowance.kind, Kind::Deny | Kind::Utilisation))
     {
-        if !wanted(limit) || limit.per.iter().any(|id| caller.attributes.get(*id).is_none()) {
+        if !wanted(limit)
+            || limit
+                .per
+                .iter()
+                .any(|id| caller.attributes.get(*id).is_none())
+        {
             continue;
         }
         let routes: Vec<Option<&Route>> = match sent_route {
             _ if !limit.per.contains(&AttributeId::ROUTE) => vec![None],
             Some(route) => vec![Some(route)],
             None if limit.routes.is_empty() => domain.routes().map(Some).collect(),
-            None => limit.routes.iter().map(|index| Some(domain.route(*index))).collect(),
+            None => limit
+                .routes
+                .iter()
+                .map(|index| Some(domain.route(*index)))
+                .collect(),
         };
         for route in routes {
             if let Some(route) = route {
-                caller.attributes.set(AttributeId::ROUTE, route.name.as_bytes().into(), 0);
+                caller
+                    .attributes
+                    .set(AttributeId::ROUTE, route.name.as_bytes().into(), 0);
             }
             if may_apply(&caller, limit) {
                 let allowance = caller.allowance(limit);
@@ -115,7 +126,11 @@ impl Holding<'_> {
     pub fn usage(&self, inspected: &Outcome) -> Usage {
         let readings = [inspected.readings.first(), inspected.readings.last()];
         let [overage, count] = readings.map(|reading| reading.copied().unwrap_or_default());
-        let bounds = if let Meter::Calendar { bounds } = self.meter { Some(bounds) } else { None };
+        let bounds = if let Meter::Calendar { bounds } = self.meter {
+            Some(bounds)
+        } else {
+            None
+        };
         Usage {
             size: count.ceiling,
             reset: count.reset,
@@ -184,10 +199,18 @@ pub fn terms(
     let limits = domain.limits().map(|limit| {
         let mut layers = Vec::new();
         let allowance = caller.layers(limit, |source, allowance| {
-            layers.push(Layer { source, allows: allowance.to_string() })
+            layers.push(Layer {
+                source,
+                allows: allowance.to_string(),
+            })
         });
         let source = layers.last().map_or(Source::Limit, |layer| layer.source);
-        LimitTerms { name: limit.name.clone(), allows: allowance.to_string(), source, layers }
+        LimitTerms {
+            name: limit.name.clone(),
+            allows: allowance.to_string(),
+            source,
+            layers,
+        }
     });
     Ok(Terms {
         plan: caller.plan.map(|plan| plan.name.clone()),

@@ -28,17 +28,27 @@ impl<'a> Attributes<'a> {
             );
             return Err(Invalid(cause));
         }
-        let mut set = Self { schema, values: vec![None; schema.count()], key_is_unknown: false };
-        for (index, entry) in
-            request.entries.iter().enumerate().filter(|(_, entry)| !entry.value.is_empty())
+        let mut set = Self {
+            schema,
+            values: vec![None; schema.count()],
+            key_is_unknown: false,
+        };
+        for (index, entry) in request
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| !entry.value.is_empty())
         {
             match schema.id(entry.key) {
-                Some(id) => {
-                    set.add(id, schema.kind(id).normalise(entry.value), 1 << entry.descriptor)?
-                }
+                Some(id) => set.add(
+                    id,
+                    schema.kind(id).normalise(entry.value),
+                    1 << entry.descriptor,
+                )?,
                 None => {
-                    let mut earlier =
-                        request.entries[..index].iter().filter(|other| !other.value.is_empty());
+                    let mut earlier = request.entries[..index]
+                        .iter()
+                        .filter(|other| !other.value.is_empty());
                     if earlier.any(|other| other.key == entry.key && other.value != entry.value) {
                         return Err(Invalid("an attribute has two different values".into()));
                     }
@@ -102,7 +112,8 @@ impl<'a> Attributes<'a> {
 
     /// The value as conditions see it.
     pub fn tested(&self, id: AttributeId) -> Option<&[u8]> {
-        self.get(id).filter(|_| !(id == AttributeId::API_KEY && self.key_is_unknown))
+        self.get(id)
+            .filter(|_| !(id == AttributeId::API_KEY && self.key_is_unknown))
     }
 
     pub fn meet(&self, conditions: &Conditions) -> bool {
@@ -111,7 +122,8 @@ impl<'a> Attributes<'a> {
 
     /// What the value is counted under.
     pub fn identity(&self, id: AttributeId) -> Option<Cow<'_, [u8]>> {
-        self.get(id).map(|value| self.schema.kind(id).identity(value))
+        self.get(id)
+            .map(|value| self.schema.kind(id).identity(value))
     }
 
     pub fn sources(&self, ids: &[AttributeId]) -> u64 {
@@ -121,7 +133,9 @@ impl<'a> Attributes<'a> {
 
     /// An amount too large to count becomes the largest that can be.
     pub fn amount(&self, id: AttributeId) -> Result<Option<u64>, Invalid> {
-        let Some(text) = self.get(id).map(<[u8]>::trim_ascii) else { return Ok(None) };
+        let Some(text) = self.get(id).map(<[u8]>::trim_ascii) else {
+            return Ok(None);
+        };
         // Many JSON writers print a whole number so.
         let digits = text.strip_suffix(b".0").unwrap_or(text);
         if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
@@ -130,10 +144,8 @@ impl<'a> Attributes<'a> {
                 self.schema.name(id)
             )));
         }
-        Ok(Some(
-            digits
-                .iter()
-                .fold(0, |sum, digit| (sum * 10 + u64::from(digit - b'0')).min(MAX_AMOUNT)),
-        ))
+        Ok(Some(digits.iter().fold(0, |sum, digit| {
+            (sum * 10 + u64::from(digit - b'0')).min(MAX_AMOUNT)
+        })))
     }
 }

@@ -22,12 +22,19 @@ impl Calendar<'_> {
         let zone = self.zone.unwrap_or(&utc);
         let today = zone.to_datetime(timestamp(now)).date();
         let start = |periods: i32| -> Option<Micros> {
-            let midnight = zone.to_timestamp(self.first_day(cycle, today, periods)?.into()).ok()?;
+            let midnight = zone
+                .to_timestamp(self.first_day(cycle, today, periods)?.into())
+                .ok()?;
             Some(midnight.as_microsecond().try_into().unwrap_or(0))
         };
         // Before the billing day, the period began last month.
         let this = if start(0)? > now { -1 } else { 0 };
-        Some([start(this - 1)?, start(this)?, start(this + 1)?, start(this + 2)?])
+        Some([
+            start(this - 1)?,
+            start(this)?,
+            start(this + 1)?,
+            start(this + 2)?,
+        ])
     }
 
     /// The first day of the period that starts so many days, weeks, months or years from today's.

@@ -66,8 +66,12 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
         let subscription = name
             .and_then(|name| overrides.subscription(&domain.name, name, now))
             .map(|given| &given.value);
-        let overrides = name.map(|name| overrides.limits(&domain.name, name)).unwrap_or_default();
-        let named_plan = attributes.get(AttributeId::PLAN).and_then(|name| domain.plan_named(name));
+        let overrides = name
+            .map(|name| overrides.limits(&domain.name, name))
+            .unwrap_or_default();
+        let named_plan = attributes
+            .get(AttributeId::PLAN)
+            .and_then(|name| domain.plan_named(name));
         let named = [
             subscription.and_then(|given| given.plan.as_deref()),
             tenant.and_then(|tenant| tenant.plan.as_deref()),
@@ -97,10 +101,18 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
             tenant.and_then(|tenant| tenant.billing_day),
         ];
         let calendar = Calendar {
-            zone: zones.into_iter().flatten().flatten().next().map(|zone| &zone.0),
+            zone: zones
+                .into_iter()
+                .flatten()
+                .flatten()
+                .next()
+                .map(|zone| &zone.0),
             billing_day: days.into_iter().flatten().next().unwrap_or(1),
         };
-        let by_condition = domain.priorities.iter().find(|(_, when)| attributes.meet(when));
+        let by_condition = domain
+            .priorities
+            .iter()
+            .find(|(_, when)| attributes.meet(when));
         let priority = by_condition.map_or(route.priority, |(priority, _)| *priority);
         Ok(Self {
             domain,
@@ -133,9 +145,18 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
                 visit(source, &allowance);
             }
         };
-        apply(Source::Plan, self.plan.and_then(|plan| plan.limits.of(limit)));
-        apply(Source::Tenant, self.tenant.and_then(|tenant| tenant.limits.of(limit)));
-        apply(Source::Override, given.map(|(_, given)| &given.value.adjustment));
+        apply(
+            Source::Plan,
+            self.plan.and_then(|plan| plan.limits.of(limit)),
+        );
+        apply(
+            Source::Tenant,
+            self.tenant.and_then(|tenant| tenant.limits.of(limit)),
+        );
+        apply(
+            Source::Override,
+            given.map(|(_, given)| &given.value.adjustment),
+        );
         allowance
     }
 
@@ -144,7 +165,10 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
     }
 
     pub fn is_exempt(&self) -> bool {
-        self.domain.exempt.as_ref().is_some_and(|exempt| self.attributes.meet(exempt))
+        self.domain
+            .exempt
+            .as_ref()
+            .is_some_and(|exempt| self.attributes.meet(exempt))
     }
 
     /// Why a limit does not apply, if it does not.
@@ -165,7 +189,11 @@ impl<'p: 'a, 'a> Caller<'p, 'a> {
                 Some(_) => {}
             }
         }
-        if limit.when.as_ref().is_some_and(|when| !attributes.meet(when)) {
+        if limit
+            .when
+            .as_ref()
+            .is_some_and(|when| !attributes.meet(when))
+        {
             return Some(Mismatch::When);
         }
         limit
@@ -190,9 +218,10 @@ pub enum Mismatch {
 /// Each trusted proxy vouches for the entry to its left. Anything further left is the client's
 /// own claim.
 fn look_past_proxies(domain: &Domain, attributes: &mut Attributes) {
-    let (Some(peer), Some(chain)) =
-        (attributes.get(AttributeId::ADDRESS), attributes.get(AttributeId::FORWARDED_FOR))
-    else {
+    let (Some(peer), Some(chain)) = (
+        attributes.get(AttributeId::ADDRESS),
+        attributes.get(AttributeId::FORWARDED_FOR),
+    ) else {
         return;
     };
     let mut client = peer;
@@ -228,21 +257,35 @@ fn look_up_key<'a>(
     let Some(key) = key else {
         if context.overrides.unloaded && attributes.get(AttributeId::TENANT).is_none() {
             let sources = attributes.sources(&[AttributeId::API_KEY]);
-            attributes.set(AttributeId::TENANT, format!(" {digest}").into_bytes().into(), sources);
+            attributes.set(
+                AttributeId::TENANT,
+                format!(" {digest}").into_bytes().into(),
+                sources,
+            );
             return Ok(KeyStatus::Presumed);
         }
         attributes.key_is_unknown = true;
         return Ok(KeyStatus::Settled);
     };
-    let (tenant, sources) =
-        (Cow::Borrowed(key.tenant.as_bytes()), attributes.sources(&[AttributeId::API_KEY]));
+    let (tenant, sources) = (
+        Cow::Borrowed(key.tenant.as_bytes()),
+        attributes.sources(&[AttributeId::API_KEY]),
+    );
     attributes.add(AttributeId::TENANT, tenant.clone(), sources)?;
     // Limits per key then outlive a rotation. The mark keeps an invented key from posing as the tenant.
-    attributes.set(AttributeId::API_KEY, [b" ", &*tenant].concat().into(), sources);
+    attributes.set(
+        AttributeId::API_KEY,
+        [b" ", &*tenant].concat().into(),
+        sources,
+    );
     if let Some(plan) = &key.plan {
         attributes.set(AttributeId::PLAN, plan.as_bytes().into(), sources);
     }
-    Ok(if key.revoked { KeyStatus::Revoked } else { KeyStatus::Settled })
+    Ok(if key.revoked {
+        KeyStatus::Revoked
+    } else {
+        KeyStatus::Settled
+    })
 }
 
 fn find_route<'p: 'a, 'a>(
@@ -263,7 +306,11 @@ fn find_route<'p: 'a, 'a>(
             }
         }
         if domain.reads_path {
-            attributes.set(AttributeId::PATH, found.canonical_path().into(), path_sources);
+            attributes.set(
+                AttributeId::PATH,
+                found.canonical_path().into(),
+                path_sources,
+            );
         }
         matched = found.route().unwrap_or(0);
     }

@@ -49,15 +49,31 @@ impl Counter {
     pub fn of(context: Context, caller: &Caller, limit: &Limit, allowance: Allowance) -> Self {
         // Counts of different shapes get different keys. These numbers are part of the stored format.
         let (shape, meter) = match allowance.kind {
-            Kind::Rate { period, .. } => (1, Meter::Bucket { count: allowance.count, period }),
+            Kind::Rate { period, .. } => (
+                1,
+                Meter::Bucket {
+                    count: allowance.count,
+                    period,
+                },
+            ),
             Kind::Concurrent { hold } => (2, Meter::Slots { hold }),
             Kind::Utilisation | Kind::Deny => (3, Meter::Mark { length: SECOND }),
-            Kind::Window { length, style: WindowStyle::Sliding }
-            | Kind::Quota { cycle: Cycle::Rolling(length), .. } => (4, Meter::Sliding { length }),
-            Kind::Window { length, style: WindowStyle::Fixed } => (length, Meter::Fixed { length }),
-            Kind::Window { length, style: WindowStyle::Weighted } => {
-                (length, Meter::Weighted { length })
+            Kind::Window {
+                length,
+                style: WindowStyle::Sliding,
             }
+            | Kind::Quota {
+                cycle: Cycle::Rolling(length),
+                ..
+            } => (4, Meter::Sliding { length }),
+            Kind::Window {
+                length,
+                style: WindowStyle::Fixed,
+            } => (length, Meter::Fixed { length }),
+            Kind::Window {
+                length,
+                style: WindowStyle::Weighted,
+            } => (length, Meter::Weighted { length }),
             Kind::Quota { cycle, .. } => {
                 let length = allowance.period().unwrap_or(SECOND);
                 let bounds = caller.calendar.bounds(cycle, context.now);
@@ -81,22 +97,41 @@ fn key(
     also: &[AttributeId],
 ) -> (Key, Vec<u8>) {
     let identity = |id: &AttributeId| caller.attributes.identity(*id).unwrap_or_default();
-    let mut digest = context.secret.digest(Purpose::Counter).text(&limit.fingerprint).number(shape);
-    limit.per.iter().chain(also).for_each(|id| _ = digest.add(&identity(id)));
+    let mut digest = context
+        .secret
+        .digest(Purpose::Counter)
+        .text(&limit.fingerprint)
+        .number(shape);
+    limit
+        .per
+        .iter()
+        .chain(also)
+        .for_each(|id| _ = digest.add(&identity(id)));
     let shard_by = |ids: &[AttributeId]| {
-        shard_of([caller.domain.name.as_bytes().into()].into_iter().chain(ids.iter().map(identity)))
+        shard_of(
+            [caller.domain.name.as_bytes().into()]
+                .into_iter()
+                .chain(ids.iter().map(identity)),
+        )
     };
     let shard = match limit.per.contains(&AttributeId::TENANT) {
-        true => *caller.tenant_shard.get_or_init(|| shard_by(&[AttributeId::TENANT])),
+        true => *caller
+            .tenant_shard
+            .get_or_init(|| shard_by(&[AttributeId::TENANT])),
         false => shard_by(&limit.per),
     };
-    (Key::from_digest(digest.finish()).on_shard(shard), digest.input)
+    (
+        Key::from_digest(digest.finish()).on_shard(shard),
+        digest.input,
+    )
 }
 
 pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
     static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_ARC);
     let mut checksum = CRC.digest();
-    parts.into_iter().for_each(|part| checksum.update(part.as_ref()));
+    parts
+        .into_iter()
+        .for_each(|part| checksum.update(part.as_ref()));
     // Names that differ in one digit differ in few of the low bits, so the high ones are mixed in.
     (u32::from(checksum.finalize()).wrapping_mul(0x9e37_79b1) >> 16) as usize
 }
@@ -123,7 +158,13 @@ pub fn check<'p>(
     caller: &Caller,
     patience: Patience,
 ) -> Result<(), Refusal<'p>> {
-    let Standing { limit, allowance, key, meter, .. } = *standing;
+    let Standing {
+        limit,
+        allowance,
+        key,
+        meter,
+        ..
+    } = *standing;
     let share = limit.share_for(caller.priority);
     let (wait, longest_wait) = match patience {
         Patience::Waits(wait) => (wait, limit.max_delay),
@@ -134,7 +175,11 @@ pub fn check<'p>(
         standing.amount = 0;
     }
     let amount = standing.amount;
-    refuse_outright(standing, ceiling, allowance.ceiling_with_delay(longest_wait))?;
+    refuse_outright(
+        standing,
+        ceiling,
+        allowance.ceiling_with_delay(longest_wait),
+    )?;
 
     let first = group.charges.len();
     let mut charge = Charge::new(key, meter, Mode::Enforce, amount, ceiling);
@@ -154,12 +199,16 @@ pub fn check<'p>(
     // Calls whose outcome is unknown may fill a limit, but only a known outcome sets off its block.
     if let Some(length) = limit.block_for {
         standing.block = Some(group.charges.len());
-        group.charges.push(block(key, length, limit.outcome.is_none()));
+        group
+            .charges
+            .push(block(key, length, limit.outcome.is_none()));
     }
     if allowance.overage() > 0 {
         // The overage has to follow the count directly.
         if standing.block.is_some() {
-            group.charges.push(Charge::new(key, meter, Mode::Observe, 0, 0));
+            group
+                .charges
+                .push(Charge::new(key, meter, Mode::Observe, 0, 0));
         }
         group.charges.push(overage(standing, Mode::Record, amount));
     }
@@ -172,12 +221,19 @@ pub fn earned_from(context: Context, caller: &Caller, limit: &Limit) -> Option<(
     let earn = limit.earn?;
     let source = caller.domain.limit(earn.from)?;
     let Counter { key, meter, .. } = Counter::of(context, caller, source, caller.allowance(source));
-    Some((Charge::new(key, meter, Mode::Observe, 0, 0), Link::Earned(earn.each)))
+    Some((
+        Charge::new(key, meter, Mode::Observe, 0, 0),
+        Link::Earned(earn.each),
+    ))
 }
 
 /// Adds the charges that change a count without deciding anything.
 pub fn amend(group: &mut Group, standing: &mut Standing, mode: Mode, amount: u64) {
-    standing.amount = if matches!(mode, Mode::Record | Mode::TopUp) { amount } else { 0 };
+    standing.amount = if matches!(mode, Mode::Record | Mode::TopUp) {
+        amount
+    } else {
+        0
+    };
     standing.charge = group.charges.len();
     group.charges.push(Charge::new(
         standing.key,
@@ -195,7 +251,13 @@ pub fn amend(group: &mut Group, standing: &mut Standing, mode: Mode, amount: u64
 /// Refuses while the block lasts. If `trips`, it starts when the charge before it does not fit.
 pub fn block(counter: Key, length: Micros, trips: bool) -> Charge {
     let mode = if trips { Mode::Trip } else { Mode::Enforce };
-    Charge::new(Companion::Block.of(counter), Meter::Mark { length }, mode, u64::from(trips), 1)
+    Charge::new(
+        Companion::Block.of(counter),
+        Meter::Mark { length },
+        mode,
+        u64::from(trips),
+        1,
+    )
 }
 
 fn overage(standing: &Standing, mode: Mode, amount: u64) -> Charge {
@@ -209,7 +271,12 @@ fn refuse_outright<'p>(
     ceiling: u64,
     widest: u64,
 ) -> Result<(), Refusal<'p>> {
-    let Standing { limit, allowance, amount, .. } = *standing;
+    let Standing {
+        limit,
+        allowance,
+        amount,
+        ..
+    } = *standing;
     let is_open_ended = limit.earn.is_some() || allowance.is_unlimited();
     let most =
         if is_open_ended { u64::MAX } else { widest }.min(limit.max_per_call.unwrap_or(u64::MAX));
@@ -226,7 +293,10 @@ fn refuse_outright<'p>(
     } else if limit.capacity || limit.max_queue == 0 {
         (Cause::Shed, None)
     } else {
-        (Cause::Rate, Some("A call of this size must be able to wait longer.".into()))
+        (
+            Cause::Rate,
+            Some("A call of this size must be able to wait longer.".into()),
+        )
     };
     Err(Refusal::for_good(cause, Some(limit), detail))
 }
@@ -234,13 +304,27 @@ fn refuse_outright<'p>(
 /// Adds charges of which the last fits if the caller is within an equal share of the limit, and
 /// returns the ceiling for callers who are not.
 fn share_fairly(group: &mut Group, standing: &mut Standing, own: Key, ceiling: u64) -> u64 {
-    let Standing { key, meter, amount, .. } = *standing;
+    let Standing {
+        key, meter, amount, ..
+    } = *standing;
     let is_slots = matches!(meter, Meter::Slots { .. });
-    let slack =
-        (ceiling - if is_slots { KEPT_OF_SLOTS } else { KEPT_OF_BUCKET }.of(ceiling)).max(amount);
+    let slack = (ceiling
+        - if is_slots {
+            KEPT_OF_SLOTS
+        } else {
+            KEPT_OF_BUCKET
+        }
+        .of(ceiling))
+    .max(amount);
     standing.own_slots = is_slots.then_some(own);
     group.charges.extend([
-        Charge::new(Companion::Seen.of(own), Meter::Mark { length: SHARING }, Mode::Sample, 1, 1),
+        Charge::new(
+            Companion::Seen.of(own),
+            Meter::Mark { length: SHARING },
+            Mode::Sample,
+            1,
+            1,
+        ),
         Charge::new(
             Companion::Sharers.of(key),
             Meter::Sliding { length: SHARING },

@@ -9,9 +9,10 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
     read_standings(decision, outcome);
     let mut refusals = Vec::new();
     for standing in &mut decision.standings {
-        let (Some(charge), Some(reading)) =
-            (group.charges.get(standing.charge), outcome.readings.get(standing.charge))
-        else {
+        let (Some(charge), Some(reading)) = (
+            group.charges.get(standing.charge),
+            outcome.readings.get(standing.charge),
+        ) else {
             continue;
         };
         if charge.terms.mode != Mode::Enforce {
@@ -20,7 +21,9 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
         if outcome.verdict == Verdict::Admitted {
             // A call's turn comes when the bucket has drained to its burst.
             decision.delay =
-                decision.delay.max(time_to_drain(standing.meter, reading, standing.size));
+                decision
+                    .delay
+                    .max(time_to_drain(standing.meter, reading, standing.size));
             continue;
         }
         let block = standing
@@ -43,32 +46,52 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
             _ => reading.reset,
         };
         standing.reset = own_wait.max(block.map_or(0, |block| block.reset));
-        standing.remaining = if block.is_some() { 0 } else { standing.remaining };
+        standing.remaining = if block.is_some() {
+            0
+        } else {
+            standing.remaining
+        };
         standing.refused = true;
         let retry_after = (standing.amount <= reading.ceiling).then_some(standing.reset);
-        refusals.push(Refusal { cause, limit: Some(standing.limit), retry_after, detail: None });
+        refusals.push(Refusal {
+            cause,
+            limit: Some(standing.limit),
+            retry_after,
+            detail: None,
+        });
     }
 
     // The caller's own limits are named before the service's, but the wait covers them all.
-    let retry_after =
-        refusals.iter().try_fold(0, |longest, each| Some(each.retry_after?.max(longest)));
-    let first = refusals
-        .into_iter()
-        .rev()
-        .max_by_key(|each| (each.cause != Cause::Shed, each.retry_after.unwrap_or(Micros::MAX)));
-    decision.refusal = first.map(|first| Refusal { retry_after, ..first });
+    let retry_after = refusals
+        .iter()
+        .try_fold(0, |longest, each| Some(each.retry_after?.max(longest)));
+    let first = refusals.into_iter().rev().max_by_key(|each| {
+        (
+            each.cause != Cause::Shed,
+            each.retry_after.unwrap_or(Micros::MAX),
+        )
+    });
+    decision.refusal = first.map(|first| Refusal {
+        retry_after,
+        ..first
+    });
 }
 
 /// Fills in where the caller stands, whatever the verdict.
 pub fn read_standings(decision: &mut Decision<'_>, outcome: &Outcome) {
     (decision.now, decision.degraded) = (outcome.now, outcome.fault.is_some());
     for standing in &mut decision.standings {
-        let Some(reading) = outcome.readings.get(standing.charge) else { continue };
+        let Some(reading) = outcome.readings.get(standing.charge) else {
+            continue;
+        };
         if standing.limit.earn.is_some() {
             standing.size = standing.size.max(reading.ceiling);
         }
         (standing.used, standing.local) = (reading.used, reading.local);
-        standing.remaining = standing.size.min(reading.ceiling).saturating_sub(reading.used);
+        standing.remaining = standing
+            .size
+            .min(reading.ceiling)
+            .saturating_sub(reading.used);
         standing.reset = reading.reset;
     }
 }

@@ -35,7 +35,11 @@ pub struct Decision<'p> {
 impl<'p> Decision<'p> {
     /// The refusal of a call that cannot be read.
     pub fn invalid(cause: Invalid) -> Self {
-        Self { refusal: Some(cause.into()), coverage: Coverage::Matched, ..Self::default() }
+        Self {
+            refusal: Some(cause.into()),
+            coverage: Coverage::Matched,
+            ..Self::default()
+        }
     }
 
     pub fn is_allowed(&self) -> bool {
@@ -44,7 +48,9 @@ impl<'p> Decision<'p> {
 
     /// `allowed`, or the cause of the refusal.
     pub fn result(&self) -> &'static str {
-        self.refusal.as_ref().map_or("allowed", |refusal| refusal.cause.name())
+        self.refusal
+            .as_ref()
+            .map_or("allowed", |refusal| refusal.cause.name())
     }
 
     /// Takes in the decision of the observed limits, so that one ticket finishes both.
@@ -140,7 +146,11 @@ impl<'p> Standing<'p> {
 
     /// How many the limit's period allows.
     pub fn count(&self) -> u64 {
-        if self.limit.earn.is_some() { self.size } else { self.allowance.count }
+        if self.limit.earn.is_some() {
+            self.size
+        } else {
+            self.allowance.count
+        }
     }
 
     /// Whether a soft threshold, or the quota itself, has been reached and calls still pass.
@@ -153,7 +163,11 @@ impl<'p> Standing<'p> {
     /// The one to report where there is room for only one.
     pub fn tightest<'s>(standings: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
         standings.min_by_key(|each| {
-            (!each.refused, if each.refused { 0 } else { each.remaining }, u64::MAX - each.reset)
+            (
+                !each.refused,
+                if each.refused { 0 } else { each.remaining },
+                u64::MAX - each.reset,
+            )
         })
     }
 }
@@ -174,7 +188,12 @@ impl<'p> Refusal<'p> {
     }
 
     pub(super) fn for_good(cause: Cause, limit: Option<&'p Limit>, detail: Option<String>) -> Self {
-        Self { cause, limit, retry_after: None, detail }
+        Self {
+            cause,
+            limit,
+            retry_after: None,
+            detail,
+        }
     }
 }
 

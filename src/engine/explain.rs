@@ -41,7 +41,10 @@ pub fn explain(
     request: &Request,
 ) -> Result<Explanation, Invalid> {
     let caller = Caller::identify(context, domain, request)?;
-    let (exempt, cost) = (caller.is_exempt(), caller.attributes.amount(AttributeId::COST)?);
+    let (exempt, cost) = (
+        caller.is_exempt(),
+        caller.attributes.amount(AttributeId::COST)?,
+    );
     let limits = domain.limits().map(|limit| {
         let usage = usage(&caller, request, limit, exempt, cost)?;
         Ok(LimitExplanation {
@@ -53,20 +56,36 @@ pub fn explain(
             remaining: None,
         })
     });
-    let refusal = plan_enforcing_all(context, request).0.decision.refusal.map(|refusal| {
-        let limit = refusal.limit.map(|limit| format!(" by {}", limit.name)).unwrap_or_default();
-        format!("{}{limit}. {}", refusal.cause.name(), refusal.detail.unwrap_or_default())
+    let refusal = plan_enforcing_all(context, request)
+        .0
+        .decision
+        .refusal
+        .map(|refusal| {
+            let limit = refusal
+                .limit
+                .map(|limit| format!(" by {}", limit.name))
+                .unwrap_or_default();
+            format!(
+                "{}{limit}. {}",
+                refusal.cause.name(),
+                refusal.detail.unwrap_or_default()
+            )
             .trim_end()
             .to_owned()
-    });
-    let unread = request.entries.iter().filter(|entry| domain.schema.id(entry.key).is_none());
+        });
+    let unread = request
+        .entries
+        .iter()
+        .filter(|entry| domain.schema.id(entry.key).is_none());
     Ok(Explanation {
         route: caller.route.name.clone(),
         cost: cost.unwrap_or(caller.route.cost),
         plan: caller.plan.map(|plan| plan.name.clone()),
         priority: caller.priority.name().into(),
         refusal,
-        unread: unread.map(|entry| String::from_utf8_lossy(entry.key).into_owned()).collect(),
+        unread: unread
+            .map(|entry| String::from_utf8_lossy(entry.key).into_owned())
+            .collect(),
         limits: limits.collect::<Result<_, Invalid>>()?,
     })
 }

@@ -29,7 +29,12 @@ pub enum Notice {
 #[serde(untagged)]
 pub enum Event {
     Quota(QuotaEvent),
-    FirstRefusal { event: &'static str, domain: String, tenant: String, limit: String },
+    FirstRefusal {
+        event: &'static str,
+        domain: String,
+        tenant: String,
+        limit: String,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -56,7 +61,9 @@ pub(super) fn marks(
         .filter(move |(_, mark)| *mark != size);
     let cap = (allowance.overage() > 0).then(|| ("overage_exhausted", allowance.ceiling()));
     let applies = matches!(allowance.kind, Kind::Quota { .. }) && !allowance.is_unlimited();
-    soft.chain([("quota_exhausted", size)]).chain(cap).filter(move |_| applies)
+    soft.chain([("quota_exhausted", size)])
+        .chain(cap)
+        .filter(move |_| applies)
 }
 
 /// Remembers that a threshold was announced. A new quota has new thresholds.
@@ -66,18 +73,25 @@ pub(super) fn told_key(counter: Key, mark: u64) -> Key {
 
 /// For a decision or a settlement that the store has applied.
 pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Notice)) {
-    let Some(domain) = decision.domain else { return };
+    let Some(domain) = decision.domain else {
+        return;
+    };
     let quotas = decision.standings.iter().filter(|each| {
         each.amount > 0
             && !each.limit.is_observed()
             && matches!(each.allowance.kind, Kind::Quota { .. })
     });
     let tenant_of = |standing: &Standing| {
-        decision.tenant.as_ref().filter(|_| standing.limit.per.contains(&AttributeId::TENANT))
+        decision
+            .tenant
+            .as_ref()
+            .filter(|_| standing.limit.per.contains(&AttributeId::TENANT))
     };
 
     // A note for the longest quota outlasts any for the others, and the broadest count needs fewest.
-    let of_tenant = quotas.clone().filter_map(|standing| Some((standing, tenant_of(standing)?)));
+    let of_tenant = quotas
+        .clone()
+        .filter_map(|standing| Some((standing, tenant_of(standing)?)));
     if let Some((standing, tenant)) = of_tenant.max_by_key(|(each, _)| (each.allowance.period(), each.used / each.amount))
         // The time's last digits serve as dice.
         && decision.now.is_multiple_of(standing.used / standing.amount / SURE_NOTES + 1)
@@ -87,12 +101,26 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
             plan: decision.named_plan.map(|plan| plan.name.clone()),
             until: decision.now + 3 * standing.allowance.period().unwrap_or(0),
         };
-        emit(Notice::Consumer { domain: domain.name.clone(), consumer });
+        emit(Notice::Consumer {
+            domain: domain.name.clone(),
+            consumer,
+        });
     }
 
     for standing in quotas {
-        let Standing { limit, allowance, used, size, amount, .. } = *standing;
-        let added = if standing.local { amount.saturating_mul(replicas) } else { amount };
+        let Standing {
+            limit,
+            allowance,
+            used,
+            size,
+            amount,
+            ..
+        } = *standing;
+        let added = if standing.local {
+            amount.saturating_mul(replicas)
+        } else {
+            amount
+        };
         for (event, threshold) in marks(limit, allowance, size)
             .filter(|(_, mark)| (used.saturating_sub(added) + 1..=used).contains(mark))
         {
@@ -107,8 +135,15 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
                 used,
                 quota: size,
             };
-            let told =
-                |mode| Charge::new(told_key(standing.key, threshold), standing.meter, mode, 1, 1);
+            let told = |mode| {
+                Charge::new(
+                    told_key(standing.key, threshold),
+                    standing.meter,
+                    mode,
+                    1,
+                    1,
+                )
+            };
             // A replica's own share only suggests a crossing, which the store has to confirm.
             let still_below =
                 Charge::new(standing.key, standing.meter, Mode::Observe, 0, threshold);
@@ -117,15 +152,24 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
             } else {
                 vec![told(Mode::Enforce)]
             };
-            emit(Notice::Threshold { event: Box::new(event), first: Group::of(charges) });
+            emit(Notice::Threshold {
+                event: Box::new(event),
+                first: Group::of(charges),
+            });
         }
     }
 }
 
 /// Remembers for 30 days that a tenant was refused. Its first charge fits unless that was known.
 pub fn first_refusal(secret: Secret, domain: &str, tenant: &str) -> Group {
-    let digest = secret.digest(Purpose::Refused).text(domain.as_bytes()).text(tenant.as_bytes());
-    let (key, meter) = (Key::from_digest(digest.finish()), Meter::Mark { length: 30 * DAY });
+    let digest = secret
+        .digest(Purpose::Refused)
+        .text(domain.as_bytes())
+        .text(tenant.as_bytes());
+    let (key, meter) = (
+        Key::from_digest(digest.finish()),
+        Meter::Mark { length: 30 * DAY },
+    );
     // The high ceiling lets a full store forget it.
     Group::of(vec![
         Charge::new(key, meter, Mode::Observe, 0, 1),

@@ -24,7 +24,10 @@ pub struct Plan<'p> {
 
 impl Plan<'_> {
     pub fn may_delay(&self) -> bool {
-        self.decision.standings.iter().any(|standing| standing.limit.max_delay > 0)
+        self.decision
+            .standings
+            .iter()
+            .any(|standing| standing.limit.max_delay > 0)
     }
 }
 
@@ -32,7 +35,10 @@ pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
     let only = (request.intent == Intent::Check).then_some(LimitMode::Enforce);
     let caller = identify(context, request);
     let mut plan = plan_limits(context, request, &caller, only);
-    let Some(domain) = plan.decision.domain.filter(|domain| domain.observes && only.is_some())
+    let Some(domain) = plan
+        .decision
+        .domain
+        .filter(|domain| domain.observes && only.is_some())
     else {
         return plan;
     };
@@ -57,7 +63,10 @@ pub fn plan_enforcing_all<'p>(
     request: &Request<'_>,
 ) -> (Plan<'p>, Option<Who>) {
     let caller = identify(context, request);
-    (plan_limits(context, request, &caller, None), caller.ok().flatten().as_ref().and_then(Who::of))
+    (
+        plan_limits(context, request, &caller, None),
+        caller.ok().flatten().as_ref().and_then(Who::of),
+    )
 }
 
 /// None in an unknown domain.
@@ -67,7 +76,9 @@ fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Iden
     match context.policy.domain(request.domain) {
         Some(domain) => Caller::identify(context, domain, request).map(Some),
         None if context.policy.tree(request.domain).is_none() => Ok(None),
-        None => Err(Invalid("this domain takes descriptors: call ShouldRateLimit or /json".into())),
+        None => Err(Invalid(
+            "this domain takes descriptors: call ShouldRateLimit or /json".into(),
+        )),
     }
 }
 
@@ -113,7 +124,11 @@ fn fill<'p>(
     plan.decision.domain = Some(domain);
     (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
     plan.decision.named_plan = caller.named_plan;
-    plan.decision.coverage = if exempt { Coverage::Matched } else { Coverage::NoLimit };
+    plan.decision.coverage = if exempt {
+        Coverage::Matched
+    } else {
+        Coverage::NoLimit
+    };
     if caller.key == KeyStatus::Revoked {
         return Err(Refusal::for_good(
             Cause::Blocked,
@@ -126,14 +141,20 @@ fn fill<'p>(
     plan.group.falls_back =
         request.intent == Intent::Check && caller.route.on_failure == OnFailure::Allow;
 
-    let shared = domain.unloaded_keys.as_ref().filter(|_| caller.key == KeyStatus::Presumed);
-    for limit in
-        domain.candidates(caller.route.index, |id| caller.attributes.tested(id)).chain(shared)
+    let shared = domain
+        .unloaded_keys
+        .as_ref()
+        .filter(|_| caller.key == KeyStatus::Presumed);
+    for limit in domain
+        .candidates(caller.route.index, |id| caller.attributes.tested(id))
+        .chain(shared)
     {
         if only.is_some_and(|mode| mode != limit.mode) {
             continue;
         }
-        let Ok(usage) = usage(caller, request, limit, exempt, cost)? else { continue };
+        let Ok(usage) = usage(caller, request, limit, exempt, cost)? else {
+            continue;
+        };
         let coverage = if limit.capacity && domain.limits_callers {
             Coverage::CapacityOnly
         } else {
@@ -165,7 +186,13 @@ fn fill<'p>(
                 standing.is_settled =
                     limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
                 standing.open = request.will_finish && standing.is_settled;
-                charges::check(&mut plan.group, &mut standing, context, caller, request.patience)?;
+                charges::check(
+                    &mut plan.group,
+                    &mut standing,
+                    context,
+                    caller,
+                    request.patience,
+                )?;
             }
             Intent::Charge => {
                 charges::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)
@@ -180,8 +207,9 @@ fn fill<'p>(
             && shared.is_none()
         {
             let tenant = caller.attributes.get(AttributeId::TENANT);
-            plan.decision.tenant =
-                tenant.filter(|name| name.len() <= LONGEST_REPORTED_TENANT).map(Vec::from);
+            plan.decision.tenant = tenant
+                .filter(|name| name.len() <= LONGEST_REPORTED_TENANT)
+                .map(Vec::from);
         }
         plan.decision.standings.push(standing);
         // A finish may need as many again.
@@ -209,7 +237,10 @@ pub(super) fn usage(
     cost: Option<u64>,
 ) -> Result<Result<Usage, Mismatch>, Invalid> {
     let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
-    if let Some(mismatch) = spared.then_some(Mismatch::Exempt).or_else(|| caller.mismatch(limit)) {
+    if let Some(mismatch) = spared
+        .then_some(Mismatch::Exempt)
+        .or_else(|| caller.mismatch(limit))
+    {
         return Ok(Err(mismatch));
     }
     let descriptors = caller.attributes.sources(&limit.reads);
@@ -241,12 +272,20 @@ pub(super) fn usage(
         _ => return Ok(Err(Mismatch::NoAmount)),
     };
     let amount = match (limit.unit, given.or(limit.reserve)) {
-        (Unit::Cost, _) => cost.unwrap_or(caller.route.cost).saturating_mul(hits).min(MAX_AMOUNT),
+        (Unit::Cost, _) => cost
+            .unwrap_or(caller.route.cost)
+            .saturating_mul(hits)
+            .min(MAX_AMOUNT),
         (Unit::Requests, _) => hits.min(1),
         (Unit::Attribute(_), Some(amount)) => amount,
         (Unit::Attribute(_), None) if limit.names_route(caller.route.index) => 0,
         (Unit::Attribute(id), None) => return Ok(Err(Mismatch::Missing(id))),
     };
     let is_estimate = is_counted && (given.is_some() || matches!(limit.unit, Unit::Attribute(_)));
-    Ok(Ok(Usage { intent, amount, descriptors, is_estimate }))
+    Ok(Ok(Usage {
+        intent,
+        amount,
+        descriptors,
+        is_estimate,
+    }))
 }

@@ -77,7 +77,9 @@ impl<'a> Request<'a> {
         V: AsRef<[u8]> + ?Sized + 'a,
     {
         let mut request = Self::new(domain.as_bytes());
-        let entries = attributes.into_iter().map(|(key, value)| (key.as_ref(), value.as_ref()));
+        let entries = attributes
+            .into_iter()
+            .map(|(key, value)| (key.as_ref(), value.as_ref()));
         request.add_descriptor(entries, None, false);
         request
     }
@@ -91,12 +93,17 @@ impl<'a> Request<'a> {
         refund: bool,
     ) {
         let descriptor = self.descriptors.len();
-        self.descriptors.push(Descriptor { hits, refund, own_limit: None });
-        self.entries.extend(entries.into_iter().map(|(key, value)| Entry {
-            key,
-            value,
-            descriptor,
-        }));
+        self.descriptors.push(Descriptor {
+            hits,
+            refund,
+            own_limit: None,
+        });
+        self.entries
+            .extend(entries.into_iter().map(|(key, value)| Entry {
+                key,
+                value,
+                descriptor,
+            }));
     }
 
     /// Gives the last descriptor a limit of its own, which envoyproxy/ratelimit's domains obey.
@@ -114,6 +121,7 @@ impl<'a> Request<'a> {
     /// The descriptors among a set of them, given as one bit each.
     pub(super) fn among(&self, set: u64) -> impl Iterator<Item = &Descriptor> + Clone {
         let all = self.descriptors.iter().take(MAX_DESCRIPTORS).enumerate();
-        all.filter(move |(index, _)| set >> index & 1 == 1).map(|(_, descriptor)| descriptor)
+        all.filter(move |(index, _)| set >> index & 1 == 1)
+            .map(|(_, descriptor)| descriptor)
     }
 }

@@ -20,14 +20,26 @@ pub fn settlement<'p>(
     report: &Request<'_>,
 ) -> Result<Plan<'p>, Invalid> {
     let mut plan = slots(context, ticket, Mode::TakeBack);
-    let Some(domain) = plan.decision.domain else { return Ok(plan) };
+    let Some(domain) = plan.decision.domain else {
+        return Ok(plan);
+    };
     let facts = Attributes::read(&domain.schema, report)?;
-    let hits =
-        report.descriptors.iter().filter(|each| !each.refund).filter_map(|each| each.hits).max();
+    let hits = report
+        .descriptors
+        .iter()
+        .filter(|each| !each.refund)
+        .filter_map(|each| each.hits)
+        .max();
 
-    for item in ticket.items.iter().filter(|item| !matches!(item.meter, Meter::Slots { .. })) {
+    for item in ticket
+        .items
+        .iter()
+        .filter(|item| !matches!(item.meter, Meter::Slots { .. }))
+    {
         // If the limit has left the policy, its count no longer matters.
-        let Some(limit) = domain.limit_named(&item.limit) else { continue };
+        let Some(limit) = domain.limit_named(&item.limit) else {
+            continue;
+        };
         let actual = actual(limit, &facts, hits)?.unwrap_or(item.amount);
         let (mode, change) = match actual.checked_sub(item.amount) {
             // Nothing was reserved, so there is no earlier window to correct.
@@ -60,7 +72,11 @@ fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> Plan<'p> 
         .zip(ticket.plan.as_ref())
         .and_then(|(domain, name)| domain.plan_named(name.as_bytes()));
     plan.group.claim = Some(ticket.claim(context.secret, mode == Mode::Renew));
-    for item in ticket.items.iter().filter(|item| matches!(item.meter, Meter::Slots { .. })) {
+    for item in ticket
+        .items
+        .iter()
+        .filter(|item| matches!(item.meter, Meter::Slots { .. }))
+    {
         let keys = [item.key].into_iter().chain(item.own_slots);
         plan.group.charges.extend(
             keys.map(|key| Charge::new(key, item.meter, mode, item.amount, item.allowance.count)),
@@ -99,7 +115,9 @@ fn block_if_spent(group: &mut Group, limit: &Limit, item: &Item, actual: u64) {
             actual,
             not_yet_spent,
         );
-        group.charges.extend([settled, charges::block(item.key, length, true)]);
+        group
+            .charges
+            .extend([settled, charges::block(item.key, length, true)]);
     }
 }
 
@@ -115,11 +133,17 @@ pub fn report(
         .policy
         .domain(request.domain)
         .ok_or_else(|| Invalid("there is no such domain".into()))?;
-    let limit = domain.limit_named(limit).filter(|limit| limit.allowance.kind == Kind::Utilisation);
+    let limit = domain
+        .limit_named(limit)
+        .filter(|limit| limit.allowance.kind == Kind::Utilisation);
     let limit = limit
         .ok_or_else(|| Invalid("the domain has no `utilisation` limit of that name".into()))?;
     let caller = Caller::identify(context, domain, request)?;
-    if let Some(missing) = limit.per.iter().find(|id| caller.attributes.get(**id).is_none()) {
+    if let Some(missing) = limit
+        .per
+        .iter()
+        .find(|id| caller.attributes.get(**id).is_none())
+    {
         return Err(Invalid(format!(
             "the limit is per `{}`, so the report needs that attribute",
             domain.schema.name(*missing)

@@ -49,7 +49,11 @@ pub(super) struct Item {
 
 impl Item {
     fn hold(&self) -> Option<Micros> {
-        if let Meter::Slots { hold } = self.meter { Some(hold) } else { None }
+        if let Meter::Slots { hold } = self.meter {
+            Some(hold)
+        } else {
+            None
+        }
     }
 }
 
@@ -67,7 +71,10 @@ impl Ticket {
         let items: Vec<Item> = open
             .map(|each| Item {
                 limit: each.limit.name.clone(),
-                allowance: Allowance { count: each.count(), ..each.allowance },
+                allowance: Allowance {
+                    count: each.count(),
+                    ..each.allowance
+                },
                 key: each.key,
                 meter: each.meter,
                 amount: each.amount,
@@ -108,10 +115,19 @@ impl Ticket {
 
     /// A renewal must come before the first slot lapses, since somebody else may then have it.
     pub(super) fn claim(&self, secret: Secret, renew: bool) -> Claim {
-        let Serial { issuer, shard, number } = self.serial;
+        let Serial {
+            issuer,
+            shard,
+            number,
+        } = self.serial;
         let key = |purpose, number| {
             Key::from_digest(
-                secret.digest(purpose).number(issuer).number(shard.into()).number(number).finish(),
+                secret
+                    .digest(purpose)
+                    .number(issuer)
+                    .number(shard.into())
+                    .number(number)
+                    .finish(),
             )
             .on_shard(shard.into())
         };
@@ -121,12 +137,21 @@ impl Ticket {
             lease: key(Purpose::Lease, number),
             issued: self.issued,
             life: self.life,
-            renew_within: renew
-                .then(|| self.items.iter().filter_map(Item::hold).min().unwrap_or(self.life)),
+            renew_within: renew.then(|| {
+                self.items
+                    .iter()
+                    .filter_map(Item::hold)
+                    .min()
+                    .unwrap_or(self.life)
+            }),
         }
     }
 }
 
 fn signature(secret: Secret, body: &[u8]) -> u128 {
-    secret.digest(Purpose::Ticket).number(VERSION).text(body).finish()
+    secret
+        .digest(Purpose::Ticket)
+        .number(VERSION)
+        .text(body)
+        .finish()
 }

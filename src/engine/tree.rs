@@ -57,24 +57,46 @@ pub struct TreeDecision<'p> {
 }
 
 pub fn plan_tree<'p>(context: Context<'p, '_>, request: &Request<'_>) -> (TreeDecision<'p>, Group) {
-    let (tree, settings) = (context.policy.tree(request.domain), &context.policy.tree_settings);
-    let mut decision = TreeDecision { tree, ..TreeDecision::default() };
-    let mut group =
-        Group { falls_back: settings.on_failure == Some(OnFailure::Allow), ..Group::default() };
-    decision.statuses.resize_with(request.descriptors.len(), TreeStatus::default);
+    let (tree, settings) = (
+        context.policy.tree(request.domain),
+        &context.policy.tree_settings,
+    );
+    let mut decision = TreeDecision {
+        tree,
+        ..TreeDecision::default()
+    };
+    let mut group = Group {
+        falls_back: settings.on_failure == Some(OnFailure::Allow),
+        ..Group::default()
+    };
+    decision
+        .statuses
+        .resize_with(request.descriptors.len(), TreeStatus::default);
     decision.is_over = tree.is_some() && request.descriptors.len() > MAX_CHARGES / 2;
-    let Some(tree) = tree.filter(|_| !decision.is_over) else { return (decision, group) };
+    let Some(tree) = tree.filter(|_| !decision.is_over) else {
+        return (decision, group);
+    };
 
-    let (mut rest, mut counters) =
-        (&request.entries[..], Vec::with_capacity(request.descriptors.len()));
-    for (index, (descriptor, status)) in
-        request.descriptors.iter().zip(&mut decision.statuses).enumerate()
+    let (mut rest, mut counters) = (
+        &request.entries[..],
+        Vec::with_capacity(request.descriptors.len()),
+    );
+    for (index, (descriptor, status)) in request
+        .descriptors
+        .iter()
+        .zip(&mut decision.statuses)
+        .enumerate()
     {
         let own;
-        (own, rest) =
-            rest.split_at(rest.iter().take_while(|entry| entry.descriptor == index).count());
-        (status.hits, status.is_refund) =
-            (descriptor.hits.unwrap_or(request.hits).min(MAX_AMOUNT), descriptor.refund);
+        (own, rest) = rest.split_at(
+            rest.iter()
+                .take_while(|entry| entry.descriptor == index)
+                .count(),
+        );
+        (status.hits, status.is_refund) = (
+            descriptor.hits.unwrap_or(request.hits).min(MAX_AMOUNT),
+            descriptor.refund,
+        );
         counters.push(find(
             context,
             tree,
@@ -89,23 +111,40 @@ pub fn plan_tree<'p>(context: Context<'p, '_>, request: &Request<'_>) -> (TreeDe
         .filter_map(|status| status.rule)
         .flat_map(|rule| &rule.replaces)
         .collect();
-    for status in decision.statuses.iter_mut().filter(|status| status.pace.is_some()) {
-        if status.rule.is_some_and(|rule| replaced.contains(&&rule.name)) {
+    for status in decision
+        .statuses
+        .iter_mut()
+        .filter(|status| status.pace.is_some())
+    {
+        if status
+            .rule
+            .is_some_and(|rule| replaced.contains(&&rule.name))
+        {
             *status = TreeStatus::default();
         }
     }
 
-    let quotas = decision.statuses.iter().filter(|status| status.is_quota(settings)).count();
+    let quotas = decision
+        .statuses
+        .iter()
+        .filter(|status| status.is_quota(settings))
+        .count();
     for (status, counter) in decision.statuses.iter().zip(counters) {
         let (Some(pace), Some(Counter { key, meter, input })) = (status.pace, counter) else {
             continue;
         };
-        group.inputs.extend(context.secret_is_provisional.then_some((key, input)));
+        group
+            .inputs
+            .extend(context.secret_is_provisional.then_some((key, input)));
         let mode = match settings.stop_increment {
             _ if status.is_refund => Mode::Refund,
             true if !(status.is_shadow() || settings.shadow_mode) => {
                 // One of several quotas cannot refuse by itself.
-                if status.is_quota(settings) && quotas > 1 { Mode::Observe } else { Mode::Enforce }
+                if status.is_quota(settings) && quotas > 1 {
+                    Mode::Observe
+                } else {
+                    Mode::Enforce
+                }
             }
             _ => Mode::Record,
         };
@@ -118,8 +157,15 @@ pub fn plan_tree<'p>(context: Context<'p, '_>, request: &Request<'_>) -> (TreeDe
             .sum();
         let ceiling =
             (u64::from(pace.requests) + u64::from(status.hits == 0)).saturating_sub(earlier);
-        let stake = if pace.length() >= DAY { Stake::Quota } else { Stake::Plain };
-        group.charges.push(Charge { stake, ..Charge::new(key, meter, mode, status.hits, ceiling) });
+        let stake = if pace.length() >= DAY {
+            Stake::Quota
+        } else {
+            Stake::Plain
+        };
+        group.charges.push(Charge {
+            stake,
+            ..Charge::new(key, meter, mode, status.hits, ceiling)
+        });
     }
     (decision, group)
 }
@@ -132,7 +178,10 @@ fn find<'p, 'e>(
     entries: impl Iterator<Item = (&'e [u8], &'e [u8])> + Clone,
     status: &mut TreeStatus<'p>,
 ) -> Option<Counter> {
-    let mut digest = context.secret.digest(Purpose::Descriptor).text(tree.name.as_bytes());
+    let mut digest = context
+        .secret
+        .digest(Purpose::Descriptor)
+        .text(tree.name.as_bytes());
     let mut shard = None;
     let mut count_under = |key: &[u8], value: &[u8]| {
         // Descriptors that start alike are on one shard.
@@ -144,7 +193,14 @@ fn find<'p, 'e>(
         status.pace = descriptor.own_limit;
     } else {
         let rule = tree.walk(entries.clone(), |key, value, node| {
-            count_under(key, if node.shares { node.value.as_bytes() } else { value })
+            count_under(
+                key,
+                if node.shares {
+                    node.value.as_bytes()
+                } else {
+                    value
+                },
+            )
         })?;
         (status.rule, status.pace) = (Some(rule), rule.pace);
         status.metric_path = rule.names_values.then(|| metric_path(tree, rule, entries));
@@ -155,10 +211,20 @@ fn find<'p, 'e>(
         && pace.length() == TimeUnit::Month.length()
         && pace.unit == TimeUnit::Month;
     let bounds = by_calendar
-        .then(|| Calendar { zone: None, billing_day: 1 }.bounds(Cycle::Month, context.now))
+        .then(|| {
+            Calendar {
+                zone: None,
+                billing_day: 1,
+            }
+            .bounds(Cycle::Month, context.now)
+        })
         .flatten();
-    let meter =
-        bounds.map_or(Meter::Fixed { length: pace.length() }, |bounds| Meter::Calendar { bounds });
+    let meter = bounds.map_or(
+        Meter::Fixed {
+            length: pace.length(),
+        },
+        |bounds| Meter::Calendar { bounds },
+    );
     let digest = digest.number(pace.length() + u64::from(by_calendar));
     Some(Counter {
         key: Key::from_digest(digest.finish()).on_shard(shard.unwrap_or(0)),
@@ -184,8 +250,14 @@ fn metric_path<'e>(
         } else {
             node.value.as_bytes()
         };
-        let joint: &[u8] = if shown.is_empty() && !keeps_joint { b"" } else { b"_" };
-        [b".", key, joint, shown].into_iter().for_each(|part| path.extend_from_slice(part));
+        let joint: &[u8] = if shown.is_empty() && !keeps_joint {
+            b""
+        } else {
+            b"_"
+        };
+        [b".", key, joint, shown]
+            .into_iter()
+            .for_each(|part| path.extend_from_slice(part));
     });
     path
 }
@@ -196,12 +268,18 @@ pub fn decide_tree(
     group: &Group,
     outcome: &Outcome,
 ) {
-    let counted = decision.statuses.iter_mut().filter(|status| status.pace.is_some());
+    let counted = decision
+        .statuses
+        .iter_mut()
+        .filter(|status| status.pace.is_some());
     for ((status, charge), reading) in counted.zip(&group.charges).zip(&outcome.readings) {
         let limit = status.pace.map_or(0, |pace| u64::from(pace.requests));
         let decides = matches!(charge.terms.mode, Mode::Enforce | Mode::Observe);
-        status.is_over =
-            if decides { !reading.fits } else { reading.used > limit && !status.is_refund };
+        status.is_over = if decides {
+            !reading.fits
+        } else {
+            reading.used > limit && !status.is_refund
+        };
         status.reached = if decides && status.is_over {
             (reading.used + status.hits).max(limit + 1)
         } else {
@@ -210,9 +288,17 @@ pub fn decide_tree(
         status.remaining = limit.saturating_sub(status.reached) as u32;
         status.reset = reading.reset;
     }
-    let quotas = || decision.statuses.iter().filter(|status| status.is_quota(settings));
+    let quotas = || {
+        decision
+            .statuses
+            .iter()
+            .filter(|status| status.is_quota(settings))
+    };
     let all_quotas_are_spent = quotas().next().is_some() && quotas().all(TreeStatus::refuses);
     decision.is_over = all_quotas_are_spent
-        || decision.statuses.iter().any(|status| status.refuses() && !status.is_quota(settings));
+        || decision
+            .statuses
+            .iter()
+            .any(|status| status.refuses() && !status.is_quota(settings));
     decision.degraded = outcome.fault.is_some();
 }

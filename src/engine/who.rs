@@ -19,7 +19,10 @@ impl Who {
         let tenant = caller.attributes.identity(AttributeId::TENANT);
         let is_tenant = tenant.is_some();
         let name = tenant.or_else(|| caller.attributes.identity(AttributeId::ADDRESS))?;
-        Some(Self { is_tenant, name: name.into_owned() })
+        Some(Self {
+            is_tenant,
+            name: name.into_owned(),
+        })
     }
 
     pub fn calling(context: Context, request: &Request) -> Option<Self> {
@@ -32,7 +35,11 @@ impl Who {
             return String::from_utf8_lossy(&self.name).into_owned();
         }
         let digest = secret.digest(Purpose::Caller).text(&self.name).finish();
-        format!("{} #{:010x}", if self.is_tenant { "tenant" } else { "address" }, digest >> 88)
+        format!(
+            "{} #{:010x}",
+            if self.is_tenant { "tenant" } else { "address" },
+            digest >> 88
+        )
     }
 
     /// A key that stands in for its tenant starts with a space.

@@ -25,8 +25,14 @@ impl Limiter {
     }
 
     pub async fn usage(&self, holdings: &[&Holding<'_>]) -> Result<Vec<Usage>, StoreError> {
-        let outcomes =
-            self.apply_all(holdings.iter().map(|holding| holding.inspection()).collect()).await?;
+        let outcomes = self
+            .apply_all(
+                holdings
+                    .iter()
+                    .map(|holding| holding.inspection())
+                    .collect(),
+            )
+            .await?;
         Ok(holdings
             .iter()
             .zip(&outcomes)
@@ -42,17 +48,25 @@ impl Limiter {
     ) -> Result<Explanation, Invalid> {
         let mut explanation = self.look(|context| engine::explain(context, domain, request))?;
         let applies = |limit: &Limit| {
-            explanation.limits.get(limit.index).is_some_and(|each| each.counts.is_some())
+            explanation
+                .limits
+                .get(limit.index)
+                .is_some_and(|each| each.counts.is_some())
         };
         let holdings = self.holdings(domain, request, applies)?;
-        let on_route =
-            |holding: &&Holding| holding.route.is_none_or(|route| route.name == explanation.route);
+        let on_route = |holding: &&Holding| {
+            holding
+                .route
+                .is_none_or(|route| route.name == explanation.route)
+        };
         let holdings: Vec<_> = holdings
             .iter()
             .filter(on_route)
             .filter(|holding| !holding.allowance.is_unlimited())
             .collect();
-        for (holding, usage) in holdings.iter().zip(self.usage(&holdings).await.unwrap_or_default())
+        for (holding, usage) in holdings
+            .iter()
+            .zip(self.usage(&holdings).await.unwrap_or_default())
         {
             if let Some(limit) = explanation.limits.get_mut(holding.limit.index) {
                 limit.remaining = Some(usage.remaining());
@@ -62,7 +76,8 @@ impl Limiter {
     }
 
     pub async fn reset(&self, holdings: &[Holding<'_>]) -> Result<(), Failure> {
-        self.apply_all(holdings.iter().map(Holding::reset).collect()).await?;
+        self.apply_all(holdings.iter().map(Holding::reset).collect())
+            .await?;
         Ok(())
     }
 
@@ -70,8 +85,11 @@ impl Limiter {
         let mut outcomes = Vec::new();
         for page in groups.chunks(PAGE) {
             outcomes.extend(
-                join_all(page.iter().map(|group| self.store.apply(Arc::new(group.clone()), None)))
-                    .await,
+                join_all(
+                    page.iter()
+                        .map(|group| self.store.apply(Arc::new(group.clone()), None)),
+                )
+                .await,
             );
         }
         outcomes.into_iter().collect()
@@ -83,8 +101,10 @@ impl Limiter {
         domain: &Domain,
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError> {
-        let (mut consumers, now) =
-            (self.store.consumers(&domain.name, tenant).await?, self.store.view().now);
+        let (mut consumers, now) = (
+            self.store.consumers(&domain.name, tenant).await?,
+            self.store.view().now,
+        );
         consumers.retain(|consumer| consumer.until > now);
         consumers.sort_unstable_by(|a, b| a.tenant.cmp(&b.tenant));
         consumers.dedup_by(|a, b| a.tenant == b.tenant);

@@ -52,24 +52,39 @@ impl Limiter {
         deadline: Deadline,
     ) -> Result<Finished<'_>, Failure> {
         let finished = self
-            .redeem(ticket, deadline, |context, ticket| engine::settlement(context, ticket, report))
+            .redeem(ticket, deadline, |context, ticket| {
+                engine::settlement(context, ticket, report)
+            })
             .await;
-        let result = finished
-            .as_ref()
-            .map(|finished| if finished.repeated { "repeated" } else { "finished" });
-        self.tally.count(Series::Finish(result.unwrap_or_else(Failure::name)));
+        let result = finished.as_ref().map(|finished| {
+            if finished.repeated {
+                "repeated"
+            } else {
+                "finished"
+            }
+        });
+        self.tally
+            .count(Series::Finish(result.unwrap_or_else(Failure::name)));
         finished
     }
 
     /// Holds a call's slots, and keeps its ticket open, for as long again.
     pub async fn renew(&self, ticket: &[u8], deadline: Deadline) -> Result<(), Failure> {
         let renewed = self
-            .redeem(ticket, deadline, |context, ticket| Ok(engine::renewal(context, ticket)))
+            .redeem(ticket, deadline, |context, ticket| {
+                Ok(engine::renewal(context, ticket))
+            })
             .await;
-        let renewed = renewed
-            .and_then(|renewed| if renewed.repeated { Err(Failure::Closed) } else { Ok(()) });
-        self.tally
-            .count(Series::Finish(renewed.as_ref().map_or_else(Failure::name, |()| "renewed")));
+        let renewed = renewed.and_then(|renewed| {
+            if renewed.repeated {
+                Err(Failure::Closed)
+            } else {
+                Ok(())
+            }
+        });
+        self.tally.count(Series::Finish(
+            renewed.as_ref().map_or_else(Failure::name, |()| "renewed"),
+        ));
         renewed
     }
 
@@ -86,8 +101,11 @@ impl Limiter {
             // This replica may not have learnt the secret yet.
             None => return Err(StoreError::Down.into()),
         };
-        let Plan { mut decision, group, .. } =
-            self.consult(&view, |context| plan(context, &ticket))?;
+        let Plan {
+            mut decision,
+            group,
+            ..
+        } = self.consult(&view, |context| plan(context, &ticket))?;
         let outcome = match ticket.local_weight {
             None => self.apply(Arc::new(group), deadline).await?,
             Some(weight) if ticket.serial.issuer == self.replica.id => {
@@ -102,7 +120,10 @@ impl Limiter {
         if outcome.verdict == Verdict::Admitted {
             self.post_notices(&decision, &view);
         }
-        Ok(Finished { repeated: outcome.verdict == Verdict::Repeated, decision })
+        Ok(Finished {
+            repeated: outcome.verdict == Verdict::Repeated,
+            decision,
+        })
     }
 
     /// Charges or refunds, as the request's intent says, the amounts that it gives.
@@ -111,8 +132,11 @@ impl Limiter {
         request: &Request<'_>,
         deadline: Deadline,
     ) -> Result<Decision<'_>, Failure> {
-        let Plan { mut decision, group, .. } =
-            self.consult(&self.store.view(), |context| engine::plan(context, request));
+        let Plan {
+            mut decision,
+            group,
+            ..
+        } = self.consult(&self.store.view(), |context| engine::plan(context, request));
         if let Some(refusal) = decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());
         }

@@ -26,7 +26,8 @@ impl Limiter {
             request.patience = Patience::Waits(0);
             plan = self.consult(&view, |context| engine::plan(context, request));
         }
-        self.decide(&mut plan, request, &view, started, deadline).await;
+        self.decide(&mut plan, request, &view, started, deadline)
+            .await;
         if let Some(limit) = plan.decision.skipped {
             self.replica.metrics.slots_skipped(&limit.name);
         }
@@ -38,7 +39,10 @@ impl Limiter {
 
     async fn hold(self: &Arc<Self>, decision: &mut Decision<'_>, deadline: Deadline) {
         let turn = Instant::now() + Duration::from_micros(decision.delay);
-        let mut waiting = Unclaimed { limiter: self, ticket: decision.ticket.take() };
+        let mut waiting = Unclaimed {
+            limiter: self,
+            ticket: decision.ticket.take(),
+        };
         tokio::time::sleep_until(deadline.map_or(turn, |deadline| deadline.min(turn)).into()).await;
         decision.ticket = waiting.ticket.take();
     }
@@ -57,7 +61,10 @@ impl Drop for Unclaimed<'_> {
         {
             let limiter = self.limiter.clone();
             runtime.spawn(async move {
-                limiter.finish(ticket.as_bytes(), &Request::new(b""), None).await.is_ok()
+                limiter
+                    .finish(ticket.as_bytes(), &Request::new(b""), None)
+                    .await
+                    .is_ok()
             });
         }
     }

@@ -64,7 +64,8 @@ impl Limiter {
     pub async fn check(&self, request: &Request<'_>, deadline: Deadline) -> Decision<'_> {
         let (started, view) = (Instant::now(), self.store.view());
         let mut plan = self.consult(&view, |context| engine::plan(context, request));
-        self.decide(&mut plan, request, &view, started, deadline).await;
+        self.decide(&mut plan, request, &view, started, deadline)
+            .await;
         plan.decision
     }
 
@@ -108,7 +109,8 @@ impl Limiter {
                 decision.absorb(trial.decision);
             }
             let ticket = Ticket::issue(decision, view.replicas, |shard| {
-                self.replica.next_serial(if view.sharded { shard } else { 0 })
+                self.replica
+                    .next_serial(if view.sharded { shard } else { 0 })
             });
             decision.ticket = ticket.and_then(|ticket| ticket.seal(view.secret));
         }
@@ -132,7 +134,11 @@ impl Limiter {
             Ok(outcome) if outcome.is_repeated => self.tally.count(Series::RepeatedRefusal),
             _ => self.tally.time(Timer::Store, asked.elapsed()),
         }
-        if let Err(error) | Ok(Outcome { fault: Some(error), .. }) = outcome {
+        if let Err(error)
+        | Ok(Outcome {
+            fault: Some(error), ..
+        }) = outcome
+        {
             self.tally.count(Series::StoreError(error));
         }
         outcome

@@ -58,7 +58,10 @@ impl Replica {
     }
 
     pub fn with_mapper(self, mapper: Option<Mapper>) -> Self {
-        Self { mapper: mapper.unwrap_or(self.mapper), ..self }
+        Self {
+            mapper: mapper.unwrap_or(self.mapper),
+            ..self
+        }
     }
 
     /// All metrics, in Prometheus's text form.
@@ -84,11 +87,15 @@ impl Replica {
     }
 
     pub(super) fn overrides(&self) -> ShardedLockReadGuard<'_, Overrides> {
-        self.overrides.read().unwrap_or_else(PoisonError::into_inner)
+        self.overrides
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn overrides_mut(&self) -> ShardedLockWriteGuard<'_, Overrides> {
-        self.overrides.write().unwrap_or_else(PoisonError::into_inner)
+        self.overrides
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn post(&self, notice: Notice) {
@@ -106,6 +113,10 @@ impl Replica {
 
     pub(super) fn next_serial(&self, shard: usize) -> Serial {
         let number = self.tickets_issued[shard % SHARDS].fetch_add(1, Ordering::Relaxed);
-        Serial { issuer: self.id, shard: shard as u8, number }
+        Serial {
+            issuer: self.id,
+            shard: shard as u8,
+            number,
+        }
     }
 }

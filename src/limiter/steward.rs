@@ -83,13 +83,18 @@ impl Limiter {
             for page in consumers.chunks(PAGE) {
                 if self.store.note_consumers(domain, page).await.is_err() {
                     page.iter().cloned().for_each(|consumer| {
-                        self.replica.post(Notice::Consumer { domain: domain.clone(), consumer })
+                        self.replica.post(Notice::Consumer {
+                            domain: domain.clone(),
+                            consumer,
+                        })
                     });
                 }
             }
         }
         let outcomes = join_all(
-            thresholds.iter().map(|(_, first)| self.store.apply(Arc::new(first.clone()), None)),
+            thresholds
+                .iter()
+                .map(|(_, first)| self.store.apply(Arc::new(first.clone()), None)),
         )
         .await;
         let mut events = Vec::new();

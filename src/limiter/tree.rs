@@ -14,11 +14,20 @@ impl Limiter {
         request: &Request<'_>,
         deadline: Deadline,
     ) -> Result<TreeDecision<'_>, Failure> {
-        let (started, settings, stats) =
-            (Instant::now(), &self.policy.tree_settings, &self.replica.stats);
+        let (started, settings, stats) = (
+            Instant::now(),
+            &self.policy.tree_settings,
+            &self.replica.stats,
+        );
         let unanswerable = [
-            (request.domain.is_empty(), "rate limit domain must not be empty"),
-            (request.is_empty(), "rate limit descriptor list must not be empty"),
+            (
+                request.domain.is_empty(),
+                "rate limit domain must not be empty",
+            ),
+            (
+                request.is_empty(),
+                "rate limit descriptor list must not be empty",
+            ),
             (self.policy.is_awaited, "no rate limit configuration loaded"),
         ];
         if let Some((_, cause)) = unanswerable.into_iter().find(|(holds, _)| *holds) {
@@ -28,8 +37,9 @@ impl Limiter {
             return Err(Invalid(cause.into()).into());
         }
 
-        let (mut decision, group) =
-            self.consult(&self.store.view(), |context| engine::plan_tree(context, request));
+        let (mut decision, group) = self.consult(&self.store.view(), |context| {
+            engine::plan_tree(context, request)
+        });
         let mut failure = None;
         if !group.charges.is_empty() {
             let group = Arc::new(group);

@@ -16,7 +16,9 @@ impl Limiter {
     pub(super) fn watch(&self, decision: &Decision, request: &Request, view: &View) {
         #[cfg(feature = "server")]
         crate::telemetry::describe_span(decision);
-        let (Some(domain), Some(route)) = (decision.domain, decision.route) else { return };
+        let (Some(domain), Some(route)) = (decision.domain, decision.route) else {
+            return;
+        };
         let (topic, refusal) = match (&decision.refusal, decision.would_refuse.as_deref()) {
             (Some(refusal), _) => (Topic::Refused, Some(refusal)),
             (None, Some(refusal)) => (Topic::WouldRefuse, Some(refusal)),
@@ -25,19 +27,29 @@ impl Limiter {
         if let Some(series) = Series::of_observed(decision) {
             self.tally.count(series);
         }
-        let Some(weight) = self.replica.activity.draw(topic) else { return };
+        let Some(weight) = self.replica.activity.draw(topic) else {
+            return;
+        };
 
-        let limit = refusal
-            .map_or("", |refusal| refusal.limit.map_or(refusal.cause.name(), |limit| &limit.name));
+        let limit = refusal.map_or("", |refusal| {
+            refusal
+                .limit
+                .map_or(refusal.cause.name(), |limit| &limit.name)
+        });
         let row = |topic, subject: &str, detail: &str| Row {
             topic,
             domain: domain.name.clone(),
             subject: subject.into(),
             detail: detail.into(),
         };
-        let mut rows = vec![(row(Topic::Decisions, &route.name, decision.result()), weight)];
+        let mut rows = vec![(
+            row(Topic::Decisions, &route.name, decision.result()),
+            weight,
+        )];
         let who = self.consult(view, |context| Who::calling(context, request));
-        let caller = who.as_ref().map_or_else(|| "(unknown)".into(), |who| who.label(view.secret));
+        let caller = who
+            .as_ref()
+            .map_or_else(|| "(unknown)".into(), |who| who.label(view.secret));
         rows.push((row(Topic::Calls, &caller, ""), weight));
         rows.extend(refusal.map(|_| (row(topic, &caller, limit), weight)));
         let is_own_fault = decision.refusal.as_ref().is_some_and(|refusal| {
@@ -46,8 +58,10 @@ impl Limiter {
         if is_own_fault && !decision.degraded && who.is_some_and(|who| who.is_named()) {
             rows.push((row(Topic::RefusedTenant, &caller, limit), weight));
         }
-        let reported =
-            decision.standings().iter().filter(|each| each.allowance.kind == Kind::Utilisation);
+        let reported = decision
+            .standings()
+            .iter()
+            .filter(|each| each.allowance.kind == Kind::Utilisation);
         rows.extend(
             reported.map(|each| (row(Topic::Utilisation, &each.limit.name, ""), each.used)),
         );
@@ -58,7 +72,10 @@ impl Limiter {
     pub async fn activity(&self) -> (Summary, Option<StoreError>) {
         let mut summary = self.replica.activity.summary();
         let shared = self.store.shared_activity(self.store.view().now).await;
-        for (_, json) in shared.iter().flatten().filter(|(replica, _)| **replica != self.replica.id)
+        for (_, json) in shared
+            .iter()
+            .flatten()
+            .filter(|(replica, _)| **replica != self.replica.id)
         {
             summary.add(serde_json::from_str::<Vec<_>>(json).unwrap_or_default());
         }
@@ -67,15 +84,23 @@ impl Limiter {
 
     pub(super) async fn report_activity(&self) -> Vec<Event> {
         let view = self.store.view();
-        let Some(summary) = self.replica.activity.turn(view.now) else { return Vec::new() };
+        let Some(summary) = self.replica.activity.turn(view.now) else {
+            return Vec::new();
+        };
         let shares = summary.top_shares();
         for domain in self.policy.domains() {
             let share = shares.get(&*domain.name).copied().unwrap_or(0.0);
             self.replica.metrics.top_consumer(&domain.name, share);
         }
         let leaders = summary.leaders();
-        if let Some(json) = serde_json::to_string(&leaders).ok().filter(|_| !leaders.is_empty()) {
-            let _ = self.store.share_activity(self.replica.id, view.now, json).await;
+        if let Some(json) = serde_json::to_string(&leaders)
+            .ok()
+            .filter(|_| !leaders.is_empty())
+        {
+            let _ = self
+                .store
+                .share_activity(self.replica.id, view.now, json)
+                .await;
         }
         self.find_newly_refused(&summary, &view).await
     }
@@ -92,15 +117,27 @@ impl Limiter {
             .collect();
         for row in unknown {
             let group = engine::first_refusal(view.secret, &row.domain, &row.subject);
-            let Ok(outcome) = self.store.apply(Arc::new(group), None).await else { break };
+            let Ok(outcome) = self.store.apply(Arc::new(group), None).await else {
+                break;
+            };
             let mut known = known.lock();
             if known.len() >= MOST_KNOWN_REFUSED {
                 known.clear();
             }
             known.insert(name(row));
             if outcome.readings.first().is_some_and(|earlier| earlier.fits) {
-                let Row { domain, subject: tenant, detail: limit, .. } = row.clone();
-                events.push(Event::FirstRefusal { event: "first_refusal", domain, tenant, limit });
+                let Row {
+                    domain,
+                    subject: tenant,
+                    detail: limit,
+                    ..
+                } = row.clone();
+                events.push(Event::FirstRefusal {
+                    event: "first_refusal",
+                    domain,
+                    tenant,
+                    limit,
+                });
             }
         }
         events

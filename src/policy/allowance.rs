@@ -96,9 +96,11 @@ impl Allowance {
 
     pub fn overage(&self) -> u64 {
         match self.kind {
-            Kind::Quota { overage, overage_share, .. } => {
-                overage.max(Share(overage_share).of(self.count))
-            }
+            Kind::Quota {
+                overage,
+                overage_share,
+                ..
+            } => overage.max(Share(overage_share).of(self.count)),
             _ => 0,
         }
     }
@@ -165,7 +167,9 @@ impl Allowance {
                     return Err(format!("a `{key}` limit can only be made `unlimited`"));
                 }
                 (_, None) => {
-                    return Err(format!("a `{key}` limit needs a period, as in `{count}/day`"));
+                    return Err(format!(
+                        "a `{key}` limit needs a period, as in `{count}/day`"
+                    ));
                 }
             }
         }
@@ -178,7 +182,14 @@ impl Allowance {
             (_, None) => {}
         }
         match (&mut self.kind, change.overage) {
-            (Kind::Quota { overage, overage_share, .. }, Some(new)) => {
+            (
+                Kind::Quota {
+                    overage,
+                    overage_share,
+                    ..
+                },
+                Some(new),
+            ) => {
                 (*overage, *overage_share) = match new {
                     Overage::Count(count) => (count, 0),
                     Overage::Share(share) => (0, share.0),
@@ -198,10 +209,31 @@ impl fmt::Display for Allowance {
             _ if self.is_unlimited() => return f.write_str("unlimited"),
             (Kind::Utilisation | Kind::Deny, _) => return f.write_str(self.key()),
             (_, None) => return write!(f, "{} at once", self.count),
-            (Kind::Quota { cycle: Cycle::Day, .. }, _) => write!(f, "{}/day", self.count)?,
-            (Kind::Quota { cycle: Cycle::Week, .. }, _) => write!(f, "{}/week", self.count)?,
-            (Kind::Quota { cycle: Cycle::Month, .. }, _) => write!(f, "{}/month", self.count)?,
-            (Kind::Quota { cycle: Cycle::Year, .. }, _) => write!(f, "{}/year", self.count)?,
+            (
+                Kind::Quota {
+                    cycle: Cycle::Day, ..
+                },
+                _,
+            ) => write!(f, "{}/day", self.count)?,
+            (
+                Kind::Quota {
+                    cycle: Cycle::Week, ..
+                },
+                _,
+            ) => write!(f, "{}/week", self.count)?,
+            (
+                Kind::Quota {
+                    cycle: Cycle::Month,
+                    ..
+                },
+                _,
+            ) => write!(f, "{}/month", self.count)?,
+            (
+                Kind::Quota {
+                    cycle: Cycle::Year, ..
+                },
+                _,
+            ) => write!(f, "{}/year", self.count)?,
             (_, Some(period)) => {
                 let units = [(DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s")];
                 let (unit, name) = units
@@ -261,14 +293,21 @@ impl TryFrom<ScalarOrMap<Figures>> for Adjustment {
                     pace if pace.contains(['/', ' ']) => paced(pace.parse()?),
                     count => (parse_count(count)?, None),
                 };
-                return Ok(Self { count: Some(count), period, ..Self::default() });
+                return Ok(Self {
+                    count: Some(count),
+                    period,
+                    ..Self::default()
+                });
             }
         };
         let sizes = [
             ("rate", figures.rate.map(paced)),
             ("window", figures.window.map(paced)),
             ("quota", figures.quota.map(paced)),
-            ("concurrent", figures.concurrent.map(|count| (count.0, None))),
+            (
+                "concurrent",
+                figures.concurrent.map(|count| (count.0, None)),
+            ),
         ];
         let mut change = Self {
             burst: figures.burst.map(|count| count.0),
@@ -276,7 +315,9 @@ impl TryFrom<ScalarOrMap<Figures>> for Adjustment {
             ..Self::default()
         };
         for (key, size) in sizes {
-            let Some((count, period)) = size else { continue };
+            let Some((count, period)) = size else {
+                continue;
+            };
             if let Some(first) = change.key.replace(key) {
                 return Err(format!(
                     "a limit is either `{first}` or `{key}`; write two limits for both"

@@ -69,7 +69,10 @@ pub enum AttributeType {
 
 impl AttributeType {
     /// A customer gets a whole /64 and can use any address in it.
-    pub const ADDRESS: Self = Self::Address { ipv4_prefix: 32, ipv6_prefix: 64 };
+    pub const ADDRESS: Self = Self::Address {
+        ipv4_prefix: 32,
+        ipv6_prefix: 64,
+    };
 
     pub fn normalise(self, value: &[u8]) -> Cow<'_, [u8]> {
         match self {
@@ -81,7 +84,11 @@ impl AttributeType {
                 _ => value.trim_ascii(),
             }),
             Self::Status => Cow::Borrowed(
-                match value.trim_ascii().split(|byte| !byte.is_ascii_digit()).next() {
+                match value
+                    .trim_ascii()
+                    .split(|byte| !byte.is_ascii_digit())
+                    .next()
+                {
                     Some(digits @ [b'1'..=b'5', _, _]) => digits,
                     _ => b"",
                 },
@@ -104,12 +111,24 @@ impl AttributeType {
 
     /// What a normalised value is counted under.
     pub fn identity(self, value: &[u8]) -> Cow<'_, [u8]> {
-        let Self::Address { ipv4_prefix, ipv6_prefix } = self else { return Cow::Borrowed(value) };
+        let Self::Address {
+            ipv4_prefix,
+            ipv6_prefix,
+        } = self
+        else {
+            return Cow::Borrowed(value);
+        };
         let network = match parse_address(value) {
             Some(IpAddr::V4(_)) if ipv4_prefix == 32 => None,
-            Some(address) => {
-                IpNet::new(address, if address.is_ipv4() { ipv4_prefix } else { ipv6_prefix }).ok()
-            }
+            Some(address) => IpNet::new(
+                address,
+                if address.is_ipv4() {
+                    ipv4_prefix
+                } else {
+                    ipv6_prefix
+                },
+            )
+            .ok(),
             None => None,
         };
         network.map_or(Cow::Borrowed(value), |network| {
@@ -121,8 +140,14 @@ impl AttributeType {
 /// Reads an address with or without a port, brackets or a zone. IPv4 in IPv6 form becomes IPv4.
 pub fn parse_address(value: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(value).ok()?.trim();
-    let host = text.strip_prefix('[').unwrap_or(text).split([']', '%']).next()?;
-    let address = host.parse().or_else(|_| host.parse::<SocketAddr>().map(|socket| socket.ip()));
+    let host = text
+        .strip_prefix('[')
+        .unwrap_or(text)
+        .split([']', '%'])
+        .next()?;
+    let address = host
+        .parse()
+        .or_else(|_| host.parse::<SocketAddr>().map(|socket| socket.ip()));
     address.ok().map(|address| address.to_canonical())
 }
 
@@ -131,14 +156,25 @@ pub(super) fn fold(value: &[u8]) -> Cow<'_, [u8]> {
     if !value.is_ascii()
         && let Ok(text) = str::from_utf8(value)
     {
-        let invisible =
-            |c: &char| matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}');
-        let folded: String =
-            text.nfkc().default_case_fold().filter(|c| !invisible(c)).nfkc().collect();
+        let invisible = |c: &char| {
+            matches!(
+                c,
+                '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'
+            )
+        };
+        let folded: String = text
+            .nfkc()
+            .default_case_fold()
+            .filter(|c| !invisible(c))
+            .nfkc()
+            .collect();
         return Cow::Owned(folded.trim().as_bytes().to_vec());
     }
     // Without an early exit, this looks at many bytes at once.
-    if value.iter().fold(false, |found, byte| found | byte.is_ascii_uppercase()) {
+    if value
+        .iter()
+        .fold(false, |found, byte| found | byte.is_ascii_uppercase())
+    {
         Cow::Owned(value.to_ascii_lowercase())
     } else {
         Cow::Borrowed(value)
@@ -161,14 +197,23 @@ pub struct Schema(IndexMap<Vec<u8>, AttributeType, RandomState>);
 
 impl Default for Schema {
     fn default() -> Self {
-        Self(WELL_KNOWN.iter().map(|(name, kind)| (name.as_bytes().to_vec(), *kind)).collect())
+        Self(
+            WELL_KNOWN
+                .iter()
+                .map(|(name, kind)| (name.as_bytes().to_vec(), *kind))
+                .collect(),
+        )
     }
 }
 
 impl Schema {
     /// The id of a name, which gets `kind` if it is new.
     pub(super) fn add(&mut self, name: &str, kind: AttributeType) -> AttributeId {
-        let kind = if name == "account" { AttributeType::Name } else { kind };
+        let kind = if name == "account" {
+            AttributeType::Name
+        } else {
+            kind
+        };
         let entry = self.0.entry(name.as_bytes().to_vec());
         let id = AttributeId(entry.index());
         entry.or_insert(kind);
@@ -188,7 +233,9 @@ impl Schema {
     }
 
     pub fn kind(&self, id: AttributeId) -> AttributeType {
-        self.0.get_index(id.0).map_or(AttributeType::Exact, |(_, kind)| *kind)
+        self.0
+            .get_index(id.0)
+            .map_or(AttributeType::Exact, |(_, kind)| *kind)
     }
 
     pub fn count(&self) -> usize {

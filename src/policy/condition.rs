@@ -63,7 +63,9 @@ impl Conditions {
     }
 
     pub fn hold<'v>(&self, value: impl Fn(AttributeId) -> Option<&'v [u8]>) -> bool {
-        self.0.iter().any(|tests| tests.iter().all(|test| test.holds(value(test.attribute))))
+        self.0
+            .iter()
+            .any(|tests| tests.iter().all(|test| test.holds(value(test.attribute))))
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = AttributeId> {
@@ -72,16 +74,27 @@ impl Conditions {
 
     /// For each alternative, those of its tests that hold only under one of a list of headings.
     pub(super) fn headings(&self) -> impl Iterator<Item = impl Iterator<Item = Vec<Heading<'_>>>> {
-        self.0.iter().map(|tests| tests.iter().filter_map(Test::headings))
+        self.0
+            .iter()
+            .map(|tests| tests.iter().filter_map(Test::headings))
     }
 }
 
 impl Test {
     fn headings(&self) -> Option<Vec<Heading<'_>>> {
-        let values = self.values.iter().map(|value| Heading::Value(self.attribute, value));
-        let prefixes = self.prefixes.iter().map(|prefix| Heading::Prefix(self.attribute, prefix));
-        let networks =
-            self.networks.0.iter().map(|network| Heading::Network(self.attribute, *network));
+        let values = self
+            .values
+            .iter()
+            .map(|value| Heading::Value(self.attribute, value));
+        let prefixes = self
+            .prefixes
+            .iter()
+            .map(|prefix| Heading::Prefix(self.attribute, prefix));
+        let networks = self
+            .networks
+            .0
+            .iter()
+            .map(|network| Heading::Network(self.attribute, *network));
         let is_listed = !(self.present || self.absent) && self.patterns.is_empty();
         is_listed.then(|| values.chain(prefixes).chain(networks).collect())
     }
@@ -128,15 +141,23 @@ impl Test {
                 ));
             }
             (AttributeType::Status, _) if kind.normalise(value.as_bytes()).is_empty() => {
-                return Err(format!("`{value}` is not an HTTP status such as `401` or `4xx`"));
+                return Err(format!(
+                    "`{value}` is not an HTTP status such as `401` or `4xx`"
+                ));
             }
             (AttributeType::Key, _) => {
                 return Err("keys do not belong in a policy; test their `tenant`".into());
             }
             (AttributeType::Path, _) => {
-                _ = self.values.insert(path::canonical(&path::segments(value.as_bytes())))
+                _ = self
+                    .values
+                    .insert(path::canonical(&path::segments(value.as_bytes())))
             }
-            _ => _ = self.values.insert(kind.normalise(value.as_bytes()).into_owned()),
+            _ => {
+                _ = self
+                    .values
+                    .insert(kind.normalise(value.as_bytes()).into_owned())
+            }
         }
         Ok(())
     }
@@ -153,14 +174,17 @@ impl Test {
         self.present |= written.present == Some(Flag(true));
         self.absent |= written.present == Some(Flag(false));
 
-        let folded =
-            matches!(kind, AttributeType::Name | AttributeType::Path | AttributeType::Method);
+        let folded = matches!(
+            kind,
+            AttributeType::Name | AttributeType::Path | AttributeType::Method
+        );
         for prefix in written.prefix.0 {
             match kind {
                 // Whole segments, so that `/cart` covers `/cart/7` but not `/cartoon`.
                 AttributeType::Path => {
                     let whole = path::canonical(&path::segments(prefix.as_bytes()));
-                    self.prefixes.push([whole.strip_suffix(b"/").unwrap_or(&whole), b"/"].concat());
+                    self.prefixes
+                        .push([whole.strip_suffix(b"/").unwrap_or(&whole), b"/"].concat());
                     self.values.insert(whole);
                 }
                 AttributeType::Name => self.prefixes.push(fold(prefix.as_bytes()).into_owned()),
@@ -176,17 +200,23 @@ impl Test {
             };
             // Alone first: `a)|(b` would slip out of the anchors, and errors should quote what was typed.
             let anchored = build(&pattern).and_then(|_| build(&format!("^(?:{})$", &*pattern)));
-            self.patterns.push(anchored.map_err(Problem::new).at("regex")?);
+            self.patterns
+                .push(anchored.map_err(Problem::new).at("regex")?);
         }
         Ok(())
     }
 
     fn holds(&self, value: Option<&[u8]>) -> bool {
-        let Some(value) = value else { return self.absent };
+        let Some(value) = value else {
+            return self.absent;
+        };
         self.present
             || self.values.contains(value)
             || self.prefixes.iter().any(|prefix| value.starts_with(prefix))
-            || self.patterns.iter().any(|pattern| pattern.is_match(&String::from_utf8_lossy(value)))
+            || self
+                .patterns
+                .iter()
+                .any(|pattern| pattern.is_match(&String::from_utf8_lossy(value)))
             || self.networks.contain(value)
     }
 }
@@ -201,7 +231,10 @@ impl Networks {
             let single = || parse_address(range.as_bytes()).map(IpNet::from);
             let network = range.trim().parse().ok().or_else(single);
             network.ok_or_else(|| {
-                format!("`{}` is not an address range such as `10.8.0.0/16`", &**range)
+                format!(
+                    "`{}` is not an address range such as `10.8.0.0/16`",
+                    &**range
+                )
             })
         });
         let mut networks = IpNet::aggregate(&networks.collect::<Result<_, _>>()?);
@@ -214,8 +247,12 @@ impl Networks {
             return false;
         }
         parse_address(address).is_some_and(|address| {
-            let after = self.0.partition_point(|network| network.network() <= address);
-            self.0[..after].last().is_some_and(|network| network.contains(&address))
+            let after = self
+                .0
+                .partition_point(|network| network.network() <= address);
+            self.0[..after]
+                .last()
+                .is_some_and(|network| network.contains(&address))
         })
     }
 }

@@ -35,7 +35,12 @@ impl Policy {
         let domain = compile::domain(shaped(document)?, self.domains.len())?;
         let name = domain.name.clone();
         let is_taken = self.trees.contains_key(name.as_bytes());
-        if self.domains.insert(name.clone().into_bytes(), domain).is_some() || is_taken {
+        if self
+            .domains
+            .insert(name.clone().into_bytes(), domain)
+            .is_some()
+            || is_taken
+        {
             Err(twice(&name))
         } else {
             Ok(())
@@ -49,7 +54,12 @@ impl Policy {
         {
             return Err(twice(&written.domain));
         }
-        tree::add(self.trees.entry(name).or_insert_with(|| Tree::numbered(index)), written)
+        tree::add(
+            self.trees
+                .entry(name)
+                .or_insert_with(|| Tree::numbered(index)),
+            written,
+        )
     }
 
     /// Looks through a ConfigMap or Helm values, and returns whether any domain was in there.
@@ -58,14 +68,18 @@ impl Policy {
         match node {
             Value::Mapping(map)
                 if map.contains_key("domain")
-                    && ["descriptors", "limits"].iter().any(|key| map.contains_key(key)) =>
+                    && ["descriptors", "limits"]
+                        .iter()
+                        .any(|key| map.contains_key(key)) =>
             {
                 self.add(node.clone())?;
                 found = true;
             }
             Value::Mapping(map) => {
                 for (key, value) in map {
-                    found |= self.add_embedded(value).at(key.as_str().unwrap_or_default())?;
+                    found |= self
+                        .add_embedded(value)
+                        .at(key.as_str().unwrap_or_default())?;
                 }
             }
             Value::Sequence(items) => {
@@ -79,7 +93,9 @@ impl Policy {
                     .all(|keys| has_line(text, keys)) =>
             {
                 let inner = Source::new(Path::new("its text"), text);
-                inner.for_each_document(|document| self.add(document)).map_err(Problem::new)?;
+                inner
+                    .for_each_document(|document| self.add(document))
+                    .map_err(Problem::new)?;
                 found = true;
             }
             _ => {}
@@ -89,7 +105,8 @@ impl Policy {
 }
 
 fn has_line(text: &str, starts: &[&str]) -> bool {
-    text.lines().any(|line| starts.iter().any(|start| line.starts_with(start)))
+    text.lines()
+        .any(|line| starts.iter().any(|start| line.starts_with(start)))
 }
 
 fn twice(domain: &str) -> Problem {

@@ -143,7 +143,9 @@ impl Domain {
     }
 
     pub fn route(&self, index: usize) -> &Route {
-        let declared = index.checked_sub(1).and_then(|place| self.routes.get_index(place));
+        let declared = index
+            .checked_sub(1)
+            .and_then(|place| self.routes.get_index(place));
         declared.map_or(&self.other, |(_, route)| route)
     }
 
@@ -184,7 +186,10 @@ impl Domain {
         route: usize,
         value: impl Fn(AttributeId) -> Option<&'v [u8]>,
     ) -> impl Iterator<Item = &Limit> {
-        self.shortlist.find(route, value).into_iter().filter_map(|index| self.limit(index))
+        self.shortlist
+            .find(route, value)
+            .into_iter()
+            .filter_map(|index| self.limit(index))
     }
 
     pub fn plan_named(&self, name: &[u8]) -> Option<&Plan> {
@@ -224,7 +229,12 @@ impl Domain {
 
     /// A tenant's name as it is counted.
     pub fn tenant_name(&self, name: &str) -> String {
-        String::from_utf8_lossy(&self.schema.kind(AttributeId::TENANT).normalise(name.as_bytes()))
-            .into_owned()
+        String::from_utf8_lossy(
+            &self
+                .schema
+                .kind(AttributeId::TENANT)
+                .normalise(name.as_bytes()),
+        )
+        .into_owned()
     }
 }

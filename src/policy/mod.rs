@@ -68,7 +68,10 @@ impl Policy {
     }
 
     pub fn empty(tree_settings: TreeSettings) -> Self {
-        Self { tree_settings, ..Self::default() }
+        Self {
+            tree_settings,
+            ..Self::default()
+        }
     }
 
     pub fn compile(sources: &[Source], settings: TreeSettings) -> Result<Self, PolicyError> {
@@ -85,7 +88,10 @@ impl Policy {
 
     pub fn unless_empty(self, path: &Path) -> Result<Self, PolicyError> {
         if self.is_empty() {
-            Err(PolicyError::about(path, "no policy here; one starts with `domain: NAME`"))
+            Err(PolicyError::about(
+                path,
+                "no policy here; one starts with `domain: NAME`",
+            ))
         } else {
             Ok(self)
         }
@@ -101,12 +107,15 @@ impl Policy {
 
     /// As [`Self::domain`], with an error that suggests another name.
     pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
-        self.domain(name.as_bytes()).ok_or_else(|| match self.tree(name.as_bytes()) {
-            Some(_) => {
-                format!("`{name}` is an envoyproxy/ratelimit domain, which has only descriptors")
-            }
-            None => read::unknown("domain", name, self.domains().map(|domain| &*domain.name)),
-        })
+        self.domain(name.as_bytes())
+            .ok_or_else(|| match self.tree(name.as_bytes()) {
+                Some(_) => {
+                    format!(
+                        "`{name}` is an envoyproxy/ratelimit domain, which has only descriptors"
+                    )
+                }
+                None => read::unknown("domain", name, self.domains().map(|domain| &*domain.name)),
+            })
     }
 
     /// Those in weir's dialect.

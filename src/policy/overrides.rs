@@ -30,7 +30,8 @@ pub struct Expiring<T> {
 
 impl<T> Expiring<T> {
     pub fn holds(&self, now: Micros) -> bool {
-        self.expires_at.is_none_or(|end| i128::from(now) < end.as_microsecond().into())
+        self.expires_at
+            .is_none_or(|end| i128::from(now) < end.as_microsecond().into())
     }
 }
 
@@ -54,7 +55,10 @@ impl TryFrom<Value> for Override {
     type Error = serde_json::Error;
 
     fn try_from(written: Value) -> Result<Self, Self::Error> {
-        Ok(Self { adjustment: Adjustment::deserialize(&written)?, written })
+        Ok(Self {
+            adjustment: Adjustment::deserialize(&written)?,
+            written,
+        })
     }
 }
 
@@ -80,7 +84,10 @@ struct DomainOverrides {
 
 impl Overrides {
     pub fn unloaded() -> Self {
-        Self { unloaded: true, ..Self::default() }
+        Self {
+            unloaded: true,
+            ..Self::default()
+        }
     }
 
     /// Takes in a setting as the store has it. No value removes it.
@@ -125,7 +132,11 @@ impl Overrides {
         tenant: &[u8],
         now: Micros,
     ) -> Option<&Expiring<Subscription>> {
-        self.domains.get(domain)?.subscriptions.get(tenant).filter(|given| given.holds(now))
+        self.domains
+            .get(domain)?
+            .subscriptions
+            .get(tenant)
+            .filter(|given| given.holds(now))
     }
 
     /// By the limit's name, expired ones too.
@@ -142,6 +153,9 @@ impl Overrides {
     }
 
     pub fn api_keys(&self, domain: &str) -> impl Iterator<Item = (&KeyDigest, &Expiring<ApiKey>)> {
-        self.domains.get(domain).into_iter().flat_map(|domain| &domain.keys)
+        self.domains
+            .get(domain)
+            .into_iter()
+            .flat_map(|domain| &domain.keys)
     }
 }

@@ -19,7 +19,9 @@ pub fn segments(target: &[u8]) -> Segments<'_> {
 /// How a server reads the path that takes dots and `;` as they are, if that may differ.
 pub fn taken_literally(target: &[u8]) -> Option<Segments<'_>> {
     let decoded = || {
-        parts(target).filter(|part| !part.is_empty()).map(|part| Cow::from(percent_decode(part)))
+        parts(target)
+            .filter(|part| !part.is_empty())
+            .map(|part| Cow::from(percent_decode(part)))
     };
     decoded()
         .any(|part| part.contains(&b';') || part.iter().all(|byte| *byte == b'.'))
@@ -27,11 +29,18 @@ pub fn taken_literally(target: &[u8]) -> Option<Segments<'_>> {
 }
 
 fn parts(target: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let path =
-        target.trim_ascii().split(|byte| matches!(byte, b'?' | b'#')).next().unwrap_or_default();
+    let path = target
+        .trim_ascii()
+        .split(|byte| matches!(byte, b'?' | b'#'))
+        .next()
+        .unwrap_or_default();
     let mut parts = path.split(|byte| *byte == b'/');
     // A target may be a whole URL.
-    if parts.clone().next().is_some_and(|scheme| scheme.ends_with(b":")) {
+    if parts
+        .clone()
+        .next()
+        .is_some_and(|scheme| scheme.ends_with(b":"))
+    {
         parts.nth(2);
     }
     parts
@@ -53,7 +62,9 @@ pub fn split_further(segments: &Segments<'_>) -> Option<Segments<'static>> {
 
 /// Whether a `..` hides behind such a slash, so that the two kinds of server go to unrelated places.
 pub fn is_two_faced(segments: &Segments<'_>) -> bool {
-    segments.iter().any(|segment| segment.split(is_slash).any(|part| part == b".."))
+    segments
+        .iter()
+        .any(|segment| segment.split(is_slash).any(|part| part == b".."))
 }
 
 fn resolved<'a>(parts: impl Iterator<Item = Cow<'a, [u8]>>) -> Segments<'a> {

@@ -16,9 +16,21 @@ const LONGEST_SPAN: Micros = 3660 * DAY;
 
 /// Spellings, length, and the calendar period that the bare word names.
 const UNITS: [(&[&str], Option<Micros>, Option<Cycle>); 8] = [
-    (&["ms", "millisecond", "milliseconds"], Some(MILLISECOND), None),
-    (&["s", "sec", "secs", "second", "seconds"], Some(SECOND), None),
-    (&["min", "m", "mins", "minute", "minutes"], Some(MINUTE), None),
+    (
+        &["ms", "millisecond", "milliseconds"],
+        Some(MILLISECOND),
+        None,
+    ),
+    (
+        &["s", "sec", "secs", "second", "seconds"],
+        Some(SECOND),
+        None,
+    ),
+    (
+        &["min", "m", "mins", "minute", "minutes"],
+        Some(MINUTE),
+        None,
+    ),
     (&["h", "hr", "hrs", "hour", "hours"], Some(HOUR), None),
     (&["d", "day", "days"], Some(DAY), Some(Cycle::Day)),
     (&["w", "week", "weeks"], Some(7 * DAY), Some(Cycle::Week)),
@@ -98,7 +110,8 @@ impl Period {
     }
 
     pub fn cycle(self) -> Result<Cycle, String> {
-        self.cycle.map_or_else(|| self.length().map(Cycle::Rolling), Ok)
+        self.cycle
+            .map_or_else(|| self.length().map(Cycle::Rolling), Ok)
     }
 }
 
@@ -109,14 +122,17 @@ impl FromStr for Period {
         let text = text.trim();
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         if unit.is_empty() {
-            return Err(format!("`{text}` needs a unit, as in `30s`, `5min` or `1h`"));
+            return Err(format!(
+                "`{text}` needs a unit, as in `30s`, `5min` or `1h`"
+            ));
         }
         if unit == "M" {
             return Err("`M` could be a minute or a month; write `min` or `month`".into());
         }
         let unit = unit.to_lowercase();
-        let Some((_, length, cycle)) =
-            UNITS.iter().find(|(names, ..)| names.contains(&unit.as_str()))
+        let Some((_, length, cycle)) = UNITS
+            .iter()
+            .find(|(names, ..)| names.contains(&unit.as_str()))
         else {
             return Err(unknown(
                 "unit",
@@ -125,16 +141,29 @@ impl FromStr for Period {
             ));
         };
         if number.is_empty() {
-            return Ok(Self { length: *length, cycle: *cycle });
+            return Ok(Self {
+                length: *length,
+                cycle: *cycle,
+            });
         }
-        let times: f64 =
-            number.trim().parse().map_err(|_| format!("`{text}` is not a length of time"))?;
-        let length =
-            (Self { length: *length, cycle: None }.length()? as f64 * times).round() as Micros;
+        let times: f64 = number
+            .trim()
+            .parse()
+            .map_err(|_| format!("`{text}` is not a length of time"))?;
+        let length = (Self {
+            length: *length,
+            cycle: None,
+        }
+        .length()? as f64
+            * times)
+            .round() as Micros;
         if !(MILLISECOND..=LONGEST_SPAN).contains(&length) {
             return Err(format!("`{text}` is not between 1 ms and 10 years"));
         }
-        Ok(Self { length: Some(length), cycle: None })
+        Ok(Self {
+            length: Some(length),
+            cycle: None,
+        })
     }
 }
 
@@ -152,7 +181,9 @@ impl FromStr for Pace {
     fn from_str(text: &str) -> Result<Self, String> {
         let Some((count, period)) = text.split_once('/').or_else(|| text.split_once(" per "))
         else {
-            return Err(format!("`{text}` needs a count and a period, as in `100/s` or `20/5min`"));
+            return Err(format!(
+                "`{text}` needs a count and a period, as in `100/s` or `20/5min`"
+            ));
         };
         let count = match count.trim() {
             "unlimited" => UNLIMITED,
@@ -164,7 +195,10 @@ impl FromStr for Pace {
             // nginx writes `10r/s`.
             count => parse_count(count.trim_end_matches('r'))?,
         };
-        Ok(Self { count, period: period.parse()? })
+        Ok(Self {
+            count,
+            period: period.parse()?,
+        })
     }
 }
 
@@ -190,8 +224,10 @@ impl FromStr for Share {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let percent =
-            text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        let percent = text
+            .trim()
+            .strip_suffix('%')
+            .and_then(|number| number.trim().parse::<f64>().ok());
         match percent {
             Some(percent) if (0.0..=1e6).contains(&percent) => {
                 Ok(Self((percent * 100.0).round() as u32))

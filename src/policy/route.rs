@@ -41,13 +41,16 @@ impl<'a> RouteMatch<'_, 'a> {
     }
 
     pub fn captures(&self) -> impl Iterator<Item = (AttributeId, Cow<'a, [u8]>)> {
-        self.endpoint.iter().flat_map(|endpoint| &endpoint.captures).filter_map(|capture| {
-            let value = match self.segments.get(capture.segment..)? {
-                rest if capture.takes_rest => Cow::Owned(rest.join(&b'/')),
-                rest => rest.first()?.clone(),
-            };
-            Some((capture.attribute, value))
-        })
+        self.endpoint
+            .iter()
+            .flat_map(|endpoint| &endpoint.captures)
+            .filter_map(|capture| {
+                let value = match self.segments.get(capture.segment..)? {
+                    rest if capture.takes_rest => Cow::Owned(rest.join(&b'/')),
+                    rest => rest.first()?.clone(),
+                };
+                Some((capture.attribute, value))
+            })
     }
 }
 
@@ -96,12 +99,15 @@ impl RouteTree {
         else {
             return malformed("a path starts with `/`, as in `GET /v1/users/{id}`");
         };
-        let methods: Vec<&str> =
-            methods.split([' ', ',', '|']).filter(|word| !matches!(*word, "" | "*")).collect();
-        if !methods
-            .iter()
-            .all(|method| method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-'))
-        {
+        let methods: Vec<&str> = methods
+            .split([' ', ',', '|'])
+            .filter(|word| !matches!(*word, "" | "*"))
+            .collect();
+        if !methods.iter().all(|method| {
+            method
+                .bytes()
+                .all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+        }) {
             return malformed("only methods may stand before the path");
         }
         if path.contains(['?', '#']) {
@@ -115,7 +121,9 @@ impl RouteTree {
         let (mut node, mut captures, mut takes_rest) = (self, Vec::new(), false);
         for (index, segment) in segments.iter().enumerate() {
             let text = String::from_utf8_lossy(segment);
-            let name = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
+            let name = text
+                .strip_prefix('{')
+                .and_then(|text| text.strip_suffix('}'));
             if takes_rest {
                 return malformed("`{*name}` takes the rest of the path, so it comes last");
             }
@@ -128,7 +136,11 @@ impl RouteTree {
                             "a client must not choose its `{name}`; name the capture differently"
                         ));
                     }
-                    captures.push(Capture { attribute, segment: index, takes_rest });
+                    captures.push(Capture {
+                        attribute,
+                        segment: index,
+                        takes_rest,
+                    });
                     if !takes_rest {
                         node = node.any_segment.get_or_insert_default();
                     }
@@ -142,11 +154,17 @@ impl RouteTree {
             }
         }
 
-        let endpoints = if takes_rest { &mut node.takes_rest } else { &mut node.ends_here };
+        let endpoints = if takes_rest {
+            &mut node.takes_rest
+        } else {
+            &mut node.ends_here
+        };
         let any_method = methods.is_empty().then_some(None);
-        let methods = methods
-            .iter()
-            .map(|method| AttributeType::Method.normalise(method.as_bytes()).into_owned());
+        let methods = methods.iter().map(|method| {
+            AttributeType::Method
+                .normalise(method.as_bytes())
+                .into_owned()
+        });
         for method in methods.map(Some).chain(any_method) {
             match endpoints.iter().find(|endpoint| endpoint.method == method) {
                 Some(twin) if twin.route == route.index => {}
@@ -183,24 +201,41 @@ impl RouteTree {
         let Some(split) = path::split_further(&plain.segments).map(read) else {
             return Some(plain);
         };
-        let rank =
-            |found: &RouteMatch| found.endpoint.map(|endpoint| (endpoint.literals, endpoint.cost));
-        (!path::is_two_faced(&plain.segments))
-            .then(|| if rank(&split) > rank(&plain) { split } else { plain })
+        let rank = |found: &RouteMatch| {
+            found
+                .endpoint
+                .map(|endpoint| (endpoint.literals, endpoint.cost))
+        };
+        (!path::is_two_faced(&plain.segments)).then(|| {
+            if rank(&split) > rank(&plain) {
+                split
+            } else {
+                plain
+            }
+        })
     }
 
     /// From the left, a literal beats `{name}`, which beats `{*name}`. Then a method beats none.
     fn descend(&self, method: Option<&[u8]>, segments: &[Cow<'_, [u8]>]) -> Option<&Endpoint> {
         fn pick<'r>(endpoints: &'r [Endpoint], method: Option<&[u8]>) -> Option<&'r Endpoint> {
-            let with =
-                |method| endpoints.iter().find(|endpoint| endpoint.method.as_deref() == method);
+            let with = |method| {
+                endpoints
+                    .iter()
+                    .find(|endpoint| endpoint.method.as_deref() == method)
+            };
             with(method).or_else(|| with(None))
         }
         let deeper = match segments.split_first() {
             None => pick(&self.ends_here, method),
             Some((first, rest)) => {
-                let children = [self.literals.get(&*fold(first)), self.any_segment.as_deref()];
-                children.into_iter().flatten().find_map(|child| child.descend(method, rest))
+                let children = [
+                    self.literals.get(&*fold(first)),
+                    self.any_segment.as_deref(),
+                ];
+                children
+                    .into_iter()
+                    .flatten()
+                    .find_map(|child| child.descend(method, rest))
             }
         };
         deeper.or_else(|| pick(&self.takes_rest, method))

@@ -42,11 +42,14 @@ impl Shortlist {
             let alternatives = when.headings().map(|tests| self.emptiest(tests));
             Some(alternatives.collect::<Option<Vec<_>>>()?.concat())
         });
-        let choices = (!routes.is_empty()).then_some(routes).into_iter().chain(of_when);
+        let choices = (!routes.is_empty())
+            .then_some(routes)
+            .into_iter()
+            .chain(of_when);
         match self.emptiest(choices) {
-            Some(headings) => {
-                headings.into_iter().for_each(|heading| self.under(heading).push(limit.index))
-            }
+            Some(headings) => headings
+                .into_iter()
+                .for_each(|heading| self.under(heading).push(limit.index)),
             None => self.always.push(limit.index),
         }
     }
@@ -55,25 +58,37 @@ impl Shortlist {
         &mut self,
         choices: impl Iterator<Item = Vec<Heading<'l>>>,
     ) -> Option<Vec<Heading<'l>>> {
-        choices
-            .min_by_key(|headings| headings.iter().map(|heading| self.under(*heading).len()).max())
+        choices.min_by_key(|headings| {
+            headings
+                .iter()
+                .map(|heading| self.under(*heading).len())
+                .max()
+        })
     }
 
     fn under(&mut self, heading: Heading) -> &mut Vec<usize> {
         let by_attribute = &mut self.by_attribute;
         match heading {
             Heading::Route(route) => {
-                self.by_route.resize_with(self.by_route.len().max(route + 1), Vec::new);
+                self.by_route
+                    .resize_with(self.by_route.len().max(route + 1), Vec::new);
                 &mut self.by_route[route]
             }
-            Heading::Value(id, value) => {
-                by_attribute.entry(id).or_default().values.entry(value.into()).or_default()
-            }
+            Heading::Value(id, value) => by_attribute
+                .entry(id)
+                .or_default()
+                .values
+                .entry(value.into())
+                .or_default(),
             Heading::Prefix(id, prefix) => {
                 by_attribute.entry(id).or_default().prefixes.under(prefix)
             }
             Heading::Network(id, network) => {
-                let ByValue { networks, network_lengths, .. } = by_attribute.entry(id).or_default();
+                let ByValue {
+                    networks,
+                    network_lengths,
+                    ..
+                } = by_attribute.entry(id).or_default();
                 if !network_lengths.contains(&network.prefix_len()) {
                     network_lengths.push(network.prefix_len());
                 }
@@ -88,10 +103,15 @@ impl Shortlist {
         route: usize,
         value: impl Fn(AttributeId) -> Option<&'v [u8]>,
     ) -> Vec<usize> {
-        let mut places =
-            [&self.always[..], self.by_route.get(route).map_or(&[], Vec::as_slice)].concat();
+        let mut places = [
+            &self.always[..],
+            self.by_route.get(route).map_or(&[], Vec::as_slice),
+        ]
+        .concat();
         for (attribute, filed) in &self.by_attribute {
-            let Some(value) = value(*attribute) else { continue };
+            let Some(value) = value(*attribute) else {
+                continue;
+            };
             places.extend(filed.values.get(value).into_iter().flatten());
             places.extend(filed.prefixes.of(value));
             if !filed.networks.is_empty()
@@ -102,7 +122,9 @@ impl Shortlist {
                     .iter()
                     .filter_map(|length| IpNet::new(address, *length).ok());
                 places.extend(
-                    networks.filter_map(|network| filed.networks.get(&network.trunc())).flatten(),
+                    networks
+                        .filter_map(|network| filed.networks.get(&network.trunc()))
+                        .flatten(),
                 );
             }
         }

@@ -22,7 +22,9 @@ impl Adjustments {
     }
 
     pub fn of(&self, limit: &Limit) -> Option<&Adjustment> {
-        let found = self.0.binary_search_by_key(&limit.index, |(place, _)| *place);
+        let found = self
+            .0
+            .binary_search_by_key(&limit.index, |(place, _)| *place);
         found.ok().map(|found| &self.0[found].1)
     }
 }
@@ -70,8 +72,10 @@ impl TryFrom<Scalar> for Zone {
 
     fn try_from(name: Scalar) -> Result<Self, String> {
         TimeZone::get(name.trim()).map(Self).map_err(|_| {
-            let names: Vec<String> =
-                jiff::tz::db().available().map(|name| name.to_string()).collect();
+            let names: Vec<String> = jiff::tz::db()
+                .available()
+                .map(|name| name.to_string())
+                .collect();
             super::read::unknown("time zone", &name, names.iter().map(String::as_str))
         })
     }
@@ -106,7 +110,9 @@ impl FromStr for KeyDigest {
             .strip_prefix("sha256:")
             .and_then(|hex| hex::decode_to_slice(hex, &mut digest).ok());
         let advice = "expected `sha256:` and 64 hex digits, which `weir key digest` prints";
-        decoded.map(|()| Self(digest)).ok_or_else(|| advice.to_owned())
+        decoded
+            .map(|()| Self(digest))
+            .ok_or_else(|| advice.to_owned())
     }
 }
 

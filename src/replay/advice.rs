@@ -48,9 +48,17 @@ impl Peaks {
         }
         Some(Advice {
             busiest_ordinary: busiest,
-            outliers: self.0.range(busiest + 1..).map(|(_, (callers, _))| callers).sum(),
+            outliers: self
+                .0
+                .range(busiest + 1..)
+                .map(|(_, (callers, _))| callers)
+                .sum(),
             per_minute: busiest * HEADROOM,
-            burst: self.0.range(..=busiest).map(|(_, (_, ten_seconds))| ten_seconds).max()?
+            burst: self
+                .0
+                .range(..=busiest)
+                .map(|(_, (_, ten_seconds))| ten_seconds)
+                .max()?
                 * HEADROOM,
         })
     }
@@ -58,7 +66,10 @@ impl Peaks {
     /// The callers, and the outliers among them, in each doubling of the peak.
     pub fn histogram(&self) -> Vec<(String, u64, u64)> {
         let busiest = self.advice().map_or(0, |advice| advice.busiest_ordinary);
-        let doublings = self.0.last_key_value().map_or(0, |(peak, _)| peak.ilog2() + 1);
+        let doublings = self
+            .0
+            .last_key_value()
+            .map_or(0, |(peak, _)| peak.ilog2() + 1);
         let column = |doubling: u32| {
             let (from, to) = (1_u64 << doubling, (2 << doubling) - 1);
             let above = |least: u64| {

@@ -62,7 +62,11 @@ pub struct Peak {
 
 impl Peak {
     fn add(&mut self, window: u64) {
-        self.calls = if window == self.window { self.calls + 1 } else { 1 };
+        self.calls = if window == self.window {
+            self.calls + 1
+        } else {
+            1
+        };
         (self.window, self.highest) = (window, self.highest.max(self.calls));
     }
 }
@@ -77,8 +81,14 @@ impl Findings {
     ) {
         let refused = u64::from(!decision.is_allowed());
         let newly_refused = refused & u64::from(passed_before == Some(true));
-        (self.first, self.last) =
-            (if self.calls == 0 { entry.time } else { self.first }, entry.time);
+        (self.first, self.last) = (
+            if self.calls == 0 {
+                entry.time
+            } else {
+                self.first
+            },
+            entry.time,
+        );
         self.calls += 1;
         self.refused += refused;
         self.newly_refused += newly_refused;
@@ -90,7 +100,10 @@ impl Findings {
                 .entry((refusal.limit.map(|limit| limit.index), refusal.cause.name()))
                 .or_default() += 1;
         }
-        let route = self.by_route.entry(decision.route.map_or(0, |route| route.index)).or_default();
+        let route = self
+            .by_route
+            .entry(decision.route.map_or(0, |route| route.index))
+            .or_default();
         route.calls += 1;
         route.refused += refused;
         route.timed += u64::from(entry.duration.is_some());
@@ -111,13 +124,14 @@ impl Findings {
     fn plot(&mut self, refused: u64) {
         let second = (self.last - self.first) / SECOND;
         while second >> self.zoom >= MOST_COLUMNS {
-            let pairs = self
-                .timeline
-                .chunks(2)
-                .map(|pair| pair.iter().fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1)));
+            let pairs = self.timeline.chunks(2).map(|pair| {
+                pair.iter()
+                    .fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1))
+            });
             (self.timeline, self.zoom) = (pairs.collect(), self.zoom + 1);
         }
-        self.timeline.resize((second >> self.zoom) as usize + 1, (0, 0));
+        self.timeline
+            .resize((second >> self.zoom) as usize + 1, (0, 0));
         if let Some(column) = self.timeline.last_mut() {
             *column = (column.0 + 1, column.1 + refused);
         }
@@ -126,8 +140,10 @@ impl Findings {
     /// The idle callers who stand out most stay, for the report's lists.
     fn sweep(&mut self) {
         let active_since = self.last.saturating_sub(HOUR) / MINUTE;
-        let mut idle: Vec<_> =
-            self.callers.extract_if(|_, caller| caller.minute.window < active_since).collect();
+        let mut idle: Vec<_> = self
+            .callers
+            .extract_if(|_, caller| caller.minute.window < active_since)
+            .collect();
         idle.sort_unstable_by_key(|(_, caller)| {
             Reverse((caller.newly_refused, caller.refused, caller.minute.highest))
         });

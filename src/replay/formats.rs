@@ -11,13 +11,25 @@ use crate::time::{MILLISECOND, Micros, SECOND};
 
 /// The fields of the text formats, with the names that JSON logs often give them.
 pub(super) const KNOWN: [&[&str]; 11] = [
-    &["time", "start_time", "timestamp", "@timestamp", "time_iso8601", "time_local"],
+    &[
+        "time",
+        "start_time",
+        "timestamp",
+        "@timestamp",
+        "time_iso8601",
+        "time_local",
+    ],
     &["duration_ms", "duration"],
     &["duration_s", "request_time"],
     &["status", "response_code"],
     &["method", "request_method"],
     &["path", "request_uri", "uri"],
-    &["remote_address", "remote_addr", "downstream_remote_address", "client_ip"],
+    &[
+        "remote_address",
+        "remote_addr",
+        "downstream_remote_address",
+        "client_ip",
+    ],
     &["forwarded_for", "x_forwarded_for", "http_x_forwarded_for"],
     &["user", "remote_user"],
     &["user_agent", "http_user_agent"],
@@ -109,7 +121,10 @@ pub struct Parser<'f> {
 
 impl<'f> Parser<'f> {
     pub fn new(fields: &'f Fields) -> Self {
-        Self { fields, last_time: Default::default() }
+        Self {
+            fields,
+            last_time: Default::default(),
+        }
     }
 
     pub fn parse(&mut self, line: &[u8]) -> Result<Entry, &'static str> {
@@ -139,15 +154,21 @@ impl<'f> Parser<'f> {
                 .for_each(|field| add(field.in_text.map_or(b"", |place| found[place])));
         }
 
-        let entry = Entry { time: 0, duration: None, values };
+        let entry = Entry {
+            time: 0,
+            duration: None,
+            values,
+        };
         let mut values = entry.values();
         let [time, milliseconds, seconds] = [(); 3].map(|()| values.next().unwrap_or_default());
         if self.last_time.0 != time {
             time.clone_into(&mut self.last_time.0);
             self.last_time.1 = instant(time);
         }
-        let time =
-            self.last_time.1.ok_or("it has no time that can be read; see --field time=FIELD")?;
+        let time = self
+            .last_time
+            .1
+            .ok_or("it has no time that can be read; see --field time=FIELD")?;
         if entry.values().nth(PATH).is_none_or(<[u8]>::is_empty)
             && self.fields.0.iter().all(|field| field.name != "route")
         {
@@ -162,7 +183,11 @@ impl<'f> Parser<'f> {
             .or_else(|| span(seconds, SECOND))
             .map(|span| span as Micros);
         drop(values);
-        Ok(Entry { time, duration, ..entry })
+        Ok(Entry {
+            time,
+            duration,
+            ..entry
+        })
     }
 }
 
@@ -188,8 +213,13 @@ fn instant(text: &[u8]) -> Option<Micros> {
 fn look_up<'a>(object: &Members<'a, &'a RawValue>, name: &str) -> Option<Cow<'a, [u8]>> {
     let Some(value) = object.get(name) else {
         let (outer, inner) = name.split_at(name.bytes().position(|byte| byte == b'.')?);
-        return look_up(&serde_json::from_str(object.get(outer)?.get()).ok()?, &inner[1..]);
+        return look_up(
+            &serde_json::from_str(object.get(outer)?.get()).ok()?,
+            &inner[1..],
+        );
     };
-    let text = Text::of::<serde_json::Error>(value).ok().filter(|_| value.get() != "null")?;
+    let text = Text::of::<serde_json::Error>(value)
+        .ok()
+        .filter(|_| value.get() != "null")?;
     Some(text.0)
 }

@@ -74,14 +74,20 @@ impl<'f> Logs<'f> {
 
     fn line_up(&mut self, place: usize) -> Result<(), String> {
         let file = &mut self.files[place];
-        file.fill(&mut self.reading).map_err(|error| format!("{}: {error}", file.name))?;
-        self.next_up.extend(file.earliest().map(|time| Reverse((time, place))));
+        file.fill(&mut self.reading)
+            .map_err(|error| format!("{}: {error}", file.name))?;
+        self.next_up
+            .extend(file.earliest().map(|time| Reverse((time, place))));
         Ok(())
     }
 
     pub fn next(&mut self) -> Result<Option<Entry>, String> {
-        let Some(Reverse((_, place))) = self.next_up.pop() else { return Ok(None) };
-        let Some(mut entry) = self.files[place].take() else { return Ok(None) };
+        let Some(Reverse((_, place))) = self.next_up.pop() else {
+            return Ok(None);
+        };
+        let Some(mut entry) = self.files[place].take() else {
+            return Ok(None);
+        };
         self.line_up(place)?;
         self.reading.late += u64::from(entry.time < self.now);
         self.now = self.now.max(entry.time);
@@ -95,17 +101,32 @@ impl<'f> Logs<'f> {
 }
 
 fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    let file: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let file: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
     let mut file = BufReader::with_capacity(1 << 16, file);
     let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    Ok(if is_gzip { Box::new(BufReader::new(MultiGzDecoder::new(file))) } else { Box::new(file) })
+    Ok(if is_gzip {
+        Box::new(BufReader::new(MultiGzDecoder::new(file)))
+    } else {
+        Box::new(file)
+    })
 }
 
 impl Log<'_> {
     fn earliest(&self) -> Option<Micros> {
-        let stray = self.out_of_order.first_key_value().map(|((time, _), _)| *time);
-        self.in_order.front().map(|entry| entry.time).into_iter().chain(stray).min()
+        let stray = self
+            .out_of_order
+            .first_key_value()
+            .map(|((time, _), _)| *time);
+        self.in_order
+            .front()
+            .map(|entry| entry.time)
+            .into_iter()
+            .chain(stray)
+            .min()
     }
 
     fn take(&mut self) -> Option<Entry> {
@@ -127,12 +148,19 @@ impl Log<'_> {
                     && latest
                         .zip(self.earliest())
                         .is_some_and(|(latest, earliest)| latest - earliest > DISORDER));
-            let Some(source) = self.source.as_mut().filter(|_| !has_enough) else { return Ok(()) };
+            let Some(source) = self.source.as_mut().filter(|_| !has_enough) else {
+                return Ok(());
+            };
             self.line.clear();
-            let length = source.take(LONGEST_LINE).read_until(b'\n', &mut self.line)? as u64;
+            let length = source
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut self.line)? as u64;
             self.lines += 1;
-            let line =
-                self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii();
+            let line = self
+                .line
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(&self.line)
+                .trim_ascii();
             let entry = if length == 0 {
                 self.source = None;
                 continue;
@@ -154,7 +182,9 @@ impl Log<'_> {
                 Err(cause) => {
                     reading.unreadable += 1;
                     if reading.examples.len() < EXAMPLES {
-                        reading.examples.push((format!("{}:{}", self.name, self.lines), cause));
+                        reading
+                            .examples
+                            .push((format!("{}:{}", self.name, self.lines), cause));
                     }
                 }
             }

@@ -14,7 +14,10 @@ use crate::time::{MILLISECOND, SECOND, timestamp};
 const CALLERS_SHOWN: usize = 20;
 /// In the order of [`Findings::peaks`]: the callers' name, and the keys of a limit on them.
 const GROUPS: [(&str, &str); 2] = [
-    ("address", "per: [remote_address], unless: { tenant: { present: true } }"),
+    (
+        "address",
+        "per: [remote_address], unless: { tenant: { present: true } }",
+    ),
     ("tenant", "per: [tenant]"),
 ];
 
@@ -41,33 +44,62 @@ impl Report {
         figures.extend(troubles.into_iter().filter(|(count, _)| *count > 0));
 
         let by_limit = findings.by_limit.iter().map(|(&(limit, cause), &calls)| {
-            let name = limit.and_then(|index| domain.limit(index)).map_or("", |limit| &limit.name);
+            let name = limit
+                .and_then(|index| domain.limit(index))
+                .map_or("", |limit| &limit.name);
             [name.into(), cause.into(), calls.into()]
         });
         let by_route = findings.by_route.iter().map(|(index, route)| {
-            [(&domain.route(*index).name).into(), route.calls.into(), route.refused.into()]
+            [
+                (&domain.route(*index).name).into(),
+                route.calls.into(),
+                route.refused.into(),
+            ]
         });
-        let unreadable = reading.examples.iter().map(|(place, cause)| [place.into(), cause.into()]);
+        let unreadable = reading
+            .examples
+            .iter()
+            .map(|(place, cause)| [place.into(), cause.into()]);
         let mut tables = vec![
             Table::new("Refused by limit", ["limit", "reason", "refused"], by_limit),
             Table::new("By route", ["route", "calls", "refused"], by_route),
-            callers(&findings, "Most refused", "refused", |caller| caller.refused),
-            callers(&findings, "Newly refused", "newly refused", |caller| caller.newly_refused),
-            callers(&findings, "Busiest callers", "peak a minute", |caller| caller.minute.highest),
+            callers(&findings, "Most refused", "refused", |caller| {
+                caller.refused
+            }),
+            callers(&findings, "Newly refused", "newly refused", |caller| {
+                caller.newly_refused
+            }),
+            callers(&findings, "Busiest callers", "peak a minute", |caller| {
+                caller.minute.highest
+            }),
             peaks(&findings),
             costs(domain, &findings),
             Table::new("Some unreadable lines", ["line", "cause"], unreadable),
         ];
         tables.retain(|table| !table.is_empty());
-        Self { suggestion: suggestion(&findings), findings, figures, tables }
+        Self {
+            suggestion: suggestion(&findings),
+            findings,
+            figures,
+            tables,
+        }
     }
 
     pub fn page(&self) -> String {
-        let Findings { first, last, timeline, zoom, peaks, .. } = &self.findings;
+        let Findings {
+            first,
+            last,
+            timeline,
+            zoom,
+            peaks,
+            ..
+        } = &self.findings;
         let time = |time| format!("{:.0}", timestamp(time));
-        let spans = (0..).zip(timeline).map(|(place, &(calls, refused)): (u64, _)| {
-            (time(first + (place << zoom) * SECOND), calls, refused)
-        });
+        let spans = (0..)
+            .zip(timeline)
+            .map(|(place, &(calls, refused)): (u64, _)| {
+                (time(first + (place << zoom) * SECOND), calls, refused)
+            });
         let content = html! {
             section.wide.figures { @for (count, what) in &self.figures { p { b { (count) } (what) } } }
             (columns(&format!("Calls in each {} s, with refusals in red", 1_u64 << zoom), &spans.collect::<Vec<_>>()))
@@ -77,14 +109,22 @@ impl Report {
             @if !self.suggestion.is_empty() { section.wide { h2 { "Suggested" } pre { (self.suggestion) } } }
             @for table in &self.tables { (table) }
         };
-        page("replay", html! { (time(*first)) " to " (time(*last)) }, content).into_string()
+        page(
+            "replay",
+            html! { (time(*first)) " to " (time(*last)) },
+            content,
+        )
+        .into_string()
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let figures: Vec<_> =
-            self.figures.iter().map(|(count, what)| format!("{count} {what}")).collect();
+        let figures: Vec<_> = self
+            .figures
+            .iter()
+            .map(|(count, what)| format!("{count} {what}"))
+            .collect();
         writeln!(
             f,
             "{:.0} to {:.0}: {}\n",
@@ -92,7 +132,9 @@ impl fmt::Display for Report {
             timestamp(self.findings.last),
             figures.join(", ")
         )?;
-        self.tables.iter().try_for_each(|table| writeln!(f, "{table}"))?;
+        self.tables
+            .iter()
+            .try_for_each(|table| writeln!(f, "{table}"))?;
         f.write_str(&self.suggestion)
     }
 }
@@ -103,33 +145,57 @@ fn callers(
     heading: &'static str,
     figure: fn(&CallerTally) -> u64,
 ) -> Table {
-    let mut callers: Vec<_> =
-        findings.callers.iter().filter(|(_, caller)| figure(caller) > 0).collect();
+    let mut callers: Vec<_> = findings
+        .callers
+        .iter()
+        .filter(|(_, caller)| figure(caller) > 0)
+        .collect();
     callers.sort_unstable_by_key(|(who, caller)| (Reverse(figure(caller)), *who));
-    let rows = callers.into_iter().take(CALLERS_SHOWN).map(|(who, caller)| {
-        [(&String::from_utf8_lossy(&who.name)).into(), caller.calls.into(), figure(caller).into()]
-    });
+    let rows = callers
+        .into_iter()
+        .take(CALLERS_SHOWN)
+        .map(|(who, caller)| {
+            [
+                (&String::from_utf8_lossy(&who.name)).into(),
+                caller.calls.into(),
+                figure(caller).into(),
+            ]
+        });
     Table::new(title, ["caller", "calls", heading], rows)
 }
 
 fn peaks(findings: &Findings) -> Table {
-    let rows = GROUPS.iter().zip(&findings.peaks).filter_map(|((name, _), peaks)| {
-        let (advice, [median, ninetieth, top, highest]) =
-            (peaks.advice()?, [50, 90, 99, 100].map(|percent| peaks.percentile(percent).into()));
-        Some([
-            name.into(),
-            peaks.callers().into(),
-            median,
-            ninetieth,
-            top,
-            advice.busiest_ordinary.into(),
-            highest,
-            advice.outliers.into(),
-        ])
-    });
+    let rows = GROUPS
+        .iter()
+        .zip(&findings.peaks)
+        .filter_map(|((name, _), peaks)| {
+            let (advice, [median, ninetieth, top, highest]) = (
+                peaks.advice()?,
+                [50, 90, 99, 100].map(|percent| peaks.percentile(percent).into()),
+            );
+            Some([
+                name.into(),
+                peaks.callers().into(),
+                median,
+                ninetieth,
+                top,
+                advice.busiest_ordinary.into(),
+                highest,
+                advice.outliers.into(),
+            ])
+        });
     Table::new(
         "Peak calls a minute",
-        ["by", "callers", "median", "p90", "p99", "busiest ordinary", "highest", "outliers"],
+        [
+            "by",
+            "callers",
+            "median",
+            "p90",
+            "p99",
+            "busiest ordinary",
+            "highest",
+            "outliers",
+        ],
         rows,
     )
 }
@@ -154,7 +220,11 @@ fn costs(domain: &Domain, findings: &Findings) -> Table {
             suggested.into(),
         ]
     });
-    Table::new("Route costs", ["route", "", "mean ms", "cost", "suggested"], rows)
+    Table::new(
+        "Route costs",
+        ["route", "", "mean ms", "cost", "suggested"],
+        rows,
+    )
 }
 
 fn suggestion(findings: &Findings) -> String {

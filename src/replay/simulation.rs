@@ -52,8 +52,10 @@ impl<'p> Simulation<'p> {
         &mut self,
         entry: &Entry,
     ) -> Result<(Decision<'p>, Option<Who>), crate::store::StoreError> {
-        while let Some(first) =
-            self.in_flight.first_entry().filter(|first| first.key().0 <= entry.time)
+        while let Some(first) = self
+            .in_flight
+            .first_entry()
+            .filter(|first| first.key().0 <= entry.time)
         {
             let ((end, _), (ticket, status)) = first.remove_entry();
             if let Ok(finish) = engine::settlement(
@@ -66,17 +68,34 @@ impl<'p> Simulation<'p> {
         }
 
         let request = Request::with(&self.domain.name, self.fields.attributes(entry));
-        let (Plan { mut decision, group, .. }, who) =
-            engine::plan_enforcing_all(self.context(entry.time), &request);
+        let (
+            Plan {
+                mut decision,
+                group,
+                ..
+            },
+            who,
+        ) = engine::plan_enforcing_all(self.context(entry.time), &request);
         if !group.charges.is_empty() {
-            engine::decide(&mut decision, &group, &self.counters.apply(&group, 1, || entry.time)?);
+            engine::decide(
+                &mut decision,
+                &group,
+                &self.counters.apply(&group, 1, || entry.time)?,
+            );
         }
-        let serial = |_| Serial { issuer: 0, shard: 0, number: self.tickets };
-        if let Some(ticket) =
-            decision.is_allowed().then(|| Ticket::issue(&decision, 1, serial)).flatten()
+        let serial = |_| Serial {
+            issuer: 0,
+            shard: 0,
+            number: self.tickets,
+        };
+        if let Some(ticket) = decision
+            .is_allowed()
+            .then(|| Ticket::issue(&decision, 1, serial))
+            .flatten()
         {
             let end = entry.time + decision.delay + entry.duration.unwrap_or(0);
-            self.in_flight.insert((end, self.tickets), (ticket, entry.status().into()));
+            self.in_flight
+                .insert((end, self.tickets), (ticket, entry.status().into()));
             self.tickets += 1;
         }
         Ok((decision, who))

@@ -9,7 +9,11 @@ use crate::policy::parse_address;
 type Values<'a> = [&'a [u8]; KNOWN.len()];
 
 pub fn values(line: &[u8]) -> Option<Values<'_>> {
-    if line.starts_with(b"[") { envoy(line) } else { combined(line) }
+    if line.starts_with(b"[") {
+        envoy(line)
+    } else {
+        combined(line)
+    }
 }
 
 /// The words of a line. One in quotes or brackets may hold spaces.
@@ -32,7 +36,12 @@ impl<'a> Iterator for Words<'a> {
                     end += 2;
                 }
             }
-            _ => (0, text.iter().position(|byte| *byte == b' ').unwrap_or(text.len())),
+            _ => (
+                0,
+                text.iter()
+                    .position(|byte| *byte == b' ')
+                    .unwrap_or(text.len()),
+            ),
         };
         self.0 = text.get(end + start..)?;
         text.get(start..end)
@@ -54,12 +63,18 @@ fn combined(line: &[u8]) -> Option<Values<'_>> {
     let mut who = who.split(|byte| *byte == b' ');
     let (first, second) = (who.next()?, who.next()?);
     let has_host = second != b"-" && parse_address(second).is_some();
-    let (host, address, user) =
-        if has_host { (first, second, who.nth(1)?) } else { (&b""[..], first, who.next()?) };
+    let (host, address, user) = if has_host {
+        (first, second, who.nth(1)?)
+    } else {
+        (&b""[..], first, who.next()?)
+    };
 
     let mut words = Words(rest);
-    let (time, (method, path), status) =
-        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
+    let (time, (method, path), status) = (
+        words.next()?,
+        method_and_path(words.next()?)?,
+        words.next().filter(is_status)?,
+    );
     let (agent, mut seconds, mut forwarded) =
         (words.nth(2).unwrap_or_default(), &b""[..], &b""[..]);
     for word in words.take(2) {
@@ -69,14 +84,19 @@ fn combined(line: &[u8]) -> Option<Values<'_>> {
             _ => {}
         }
     }
-    Some([time, b"", seconds, status, method, path, address, forwarded, user, agent, host])
+    Some([
+        time, b"", seconds, status, method, path, address, forwarded, user, agent, host,
+    ])
 }
 
 /// Envoy appends its client to X-Forwarded-For, so the last entry is the address.
 fn envoy(line: &[u8]) -> Option<Values<'_>> {
     let mut words = Words(line);
-    let (time, (method, path), status) =
-        (words.next()?, method_and_path(words.next()?)?, words.next().filter(is_status)?);
+    let (time, (method, path), status) = (
+        words.next()?,
+        method_and_path(words.next()?)?,
+        words.next().filter(is_status)?,
+    );
     let milliseconds = words.nth(3).filter(is_status)?;
     let (chain, agent, host) = (words.nth(1)?, words.next()?, words.nth(1)?);
     let mut hops = chain.rsplitn(2, |byte| *byte == b',');

@@ -56,7 +56,9 @@ impl Table {
     }
 
     fn holds_numbers(&self, column: usize) -> bool {
-        self.rows.iter().any(|row| matches!(row.get(column), Some(Cell::Number(_))))
+        self.rows
+            .iter()
+            .any(|row| matches!(row.get(column), Some(Cell::Number(_))))
     }
 }
 
@@ -73,17 +75,32 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines: Vec<Vec<String>> =
             vec![self.headings.iter().map(ToString::to_string).collect()];
-        lines.extend(self.rows.iter().map(|row| row.iter().map(Cell::to_string).collect()));
+        lines.extend(
+            self.rows
+                .iter()
+                .map(|row| row.iter().map(Cell::to_string).collect()),
+        );
         let layout = |column: usize| {
-            let width = lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+            let width = lines
+                .iter()
+                .map(|line| line[column].chars().count())
+                .max()
+                .unwrap_or(0);
             (width.min(80), self.holds_numbers(column))
         };
         let layouts: Vec<_> = (0..self.headings.len()).map(layout).collect();
         writeln!(f, "{}", self.title)?;
         for line in &lines {
-            let cells = line.iter().zip(&layouts).map(|(cell, &(width, is_number))| {
-                if is_number { format!("  {cell:>width$}") } else { format!("  {cell:width$}") }
-            });
+            let cells = line
+                .iter()
+                .zip(&layouts)
+                .map(|(cell, &(width, is_number))| {
+                    if is_number {
+                        format!("  {cell:>width$}")
+                    } else {
+                        format!("  {cell:width$}")
+                    }
+                });
             writeln!(f, "{}", cells.collect::<String>().trim_end())?;
         }
         Ok(())

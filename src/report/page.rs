@@ -54,9 +54,18 @@ impl Render for Table {
 
 /// A plot with a column for each label: its total, and the part of that to be marked.
 pub fn columns(title: &str, values: &[(String, u64, u64)]) -> Markup {
-    let highest = values.iter().map(|(_, total, _)| *total).max().unwrap_or(0).max(1);
+    let highest = values
+        .iter()
+        .map(|(_, total, _)| *total)
+        .max()
+        .unwrap_or(0)
+        .max(1);
     let height = |value: u64| {
-        if value == 0 { 0.0 } else { (value as f64 / highest as f64 * 100.0).max(1.5) }
+        if value == 0 {
+            0.0
+        } else {
+            (value as f64 / highest as f64 * 100.0).max(1.5)
+        }
     };
     html! {
         section.wide {

@@ -66,8 +66,14 @@ impl Connections {
     pub fn serve(&self, accepted: Accepted, service: Service) {
         let mut this = self.clone();
         tokio::spawn(async move {
-            let Accepted { port, socket, place } = accepted;
-            let Ok(socket) = TcpStream::from_std(socket) else { return };
+            let Accepted {
+                port,
+                socket,
+                place,
+            } = accepted;
+            let Ok(socket) = TcpStream::from_std(socket) else {
+                return;
+            };
             // A connection that never speaks cannot be asked to leave.
             let has_spoken = tokio::select! {
                 spoken = tokio::time::timeout(if port == Port::Grpc { HANDSHAKE_TIME } else { HEAD_TIME }, socket.readable()) => spoken.is_ok(),
@@ -92,8 +98,10 @@ impl Connections {
         service: Service,
     ) {
         // Connections that were opened together should not all come back together.
-        let (age, socket) =
-            (self.max_age.mul_f64(0.9 + fastrand::f64() / 10.0), Unvectored(socket));
+        let (age, socket) = (
+            self.max_age.mul_f64(0.9 + fastrand::f64() / 10.0),
+            Unvectored(socket),
+        );
         match service {
             Service::Grpc(port) => {
                 let serving = http2::serve(socket, &port, self.until_old_or_closing(age));
@@ -117,13 +125,18 @@ impl Connections {
             let router = router.clone();
             traced(call, |call| router.oneshot(call)).map_ok(move |mut response| {
                 if is_last {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                    response
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 response
             })
         });
         let mut protocol = auto::Builder::new(TokioExecutor::new());
-        protocol.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
+        protocol
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME);
         let mut connection = pin!(protocol.serve_connection(TokioIo::new(socket), service));
         tokio::select! {
             biased;

@@ -38,7 +38,9 @@ pub async fn serve(
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .data_frame_budget(MAX_STREAMS as usize * 256)
         .handshake(socket);
-    let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIME, handshake).await else { return };
+    let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIME, handshake).await else {
+        return;
+    };
     let (mut vanished, mut leave) = (pin!(vanished(connection.ping_pong())), pin!(leave.fuse()));
     let mut calls = FuturesUnordered::new();
     poll_fn(|task| {
@@ -47,7 +49,9 @@ pub async fn serve(
         }
         // All that has arrived is taken first, so that the answers leave in one write.
         while let Poll::Ready(accepted) = connection.poll_accept(task) {
-            let Some(Ok((request, reply))) = accepted else { return Poll::Ready(()) };
+            let Some(Ok((request, reply))) = accepted else {
+                return Poll::Ready(());
+            };
             // Under Tokio's budget for one task, a few calls would be served again and again and the rest starve.
             calls.push(unconstrained(port.answer(request, reply)));
         }
@@ -60,7 +64,10 @@ pub async fn serve(
 async fn vanished(mut pings: Option<PingPong>) {
     while let Some(pings) = &mut pings {
         sleep(PING_PERIOD).await;
-        if timeout(PING_PATIENCE, pings.ping(Ping::opaque())).await.is_err() {
+        if timeout(PING_PATIENCE, pings.ping(Ping::opaque()))
+            .await
+            .is_err()
+        {
             return;
         }
     }

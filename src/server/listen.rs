@@ -42,7 +42,11 @@ impl Listener {
             )
         })?;
         *address = socket.local_addr()?;
-        Ok(Self { socket, port, places: Arc::new(Semaphore::new(max_connections as usize)) })
+        Ok(Self {
+            socket,
+            port,
+            places: Arc::new(Semaphore::new(max_connections as usize)),
+        })
     }
 
     /// A connection past the limit is closed at once.
@@ -53,7 +57,11 @@ impl Listener {
                     socket.set_nodelay(true).and_then(|()| socket.into_std())
                 });
             match (socket, self.places.clone().try_acquire_owned()) {
-                (Ok(socket), Ok(place)) => serve(Accepted { port: self.port, socket, place }),
+                (Ok(socket), Ok(place)) => serve(Accepted {
+                    port: self.port,
+                    socket,
+                    place,
+                }),
                 (Ok(_), Err(_)) => replica.metrics.connection_refused(),
                 (Err(error), _) => {
                     // Most often the process is out of file descriptors, and trying at once would spin.

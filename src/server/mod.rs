@@ -137,7 +137,12 @@ pub struct Server {
 impl Server {
     /// Returns once the ports answer, whether or not the store does.
     pub async fn start(policy: Policy, settings: Settings) -> io::Result<Self> {
-        let Settings { backend, mut addresses, max_connections, .. } = settings;
+        let Settings {
+            backend,
+            mut addresses,
+            max_connections,
+            ..
+        } = settings;
         let grpc = Listener::bind(Port::Grpc, &mut addresses.grpc, max_connections).await?;
         let http = Listener::bind(Port::Http, &mut addresses.http, max_connections).await?;
         let admin = Listener::bind(Port::Admin, &mut addresses.admin, max_connections).await?;
@@ -150,8 +155,11 @@ impl Server {
         if policy.trees().next().is_some() {
             replica.stats.loaded(true);
         }
-        let (announce, readiness) =
-            watch::channel(Readiness { ready: false, healthy: true, state: "starting".into() });
+        let (announce, readiness) = watch::channel(Readiness {
+            ready: false,
+            healthy: true,
+            state: "starting".into(),
+        });
         let phase = watch::Sender::new(Phase::Serving);
         let connections = Connections {
             phase: phase.subscribe(),
@@ -171,7 +179,11 @@ impl Server {
         let (workers, store) = tokio::join!(try_join_all(workers), for_control.open());
         let (workers, control) = (
             workers?,
-            Arc::new(ArcSwap::from_pointee(Limiter::new(policy, store, replica.clone()))),
+            Arc::new(ArcSwap::from_pointee(Limiter::new(
+                policy,
+                store,
+                replica.clone(),
+            ))),
         );
 
         let steward = Arc::new(Steward {
@@ -196,7 +208,10 @@ impl Server {
         if let Some((mut address, path)) = settings.extra_metrics {
             let (router, plain) = (
                 admin::metrics_router(control.clone(), path),
-                Connections { tls: None, ..common.connections.clone() },
+                Connections {
+                    tls: None,
+                    ..common.connections.clone()
+                },
             );
             let listener = Listener::bind(Port::Admin, &mut address, max_connections).await?;
             tasks.spawn(listener.run(replica.clone(), move |accepted| {
@@ -205,10 +220,16 @@ impl Server {
         }
         tls.map(|tls| tasks.spawn(tls.keep_current()));
 
-        let open = if addresses.admin.ip().is_loopback() { Access::Local } else { Access::Nobody };
+        let open = if addresses.admin.ip().is_loopback() {
+            Access::Local
+        } else {
+            Access::Nobody
+        };
         let router = admin::router(control, settings.admin_token.map_or(open, Access::Token));
         tasks.spawn(admin.run(replica.clone(), move |accepted| {
-            common.connections.serve(accepted, Service::Http(router.clone()))
+            common
+                .connections
+                .serve(accepted, Service::Http(router.clone()))
         }));
         let places = [&grpc, &http].map(|listener| (listener.places.clone(), max_connections));
         for listener in [grpc, http] {
@@ -223,7 +244,15 @@ impl Server {
                 _ = inboxes.next().map(|inbox| inbox.send(accepted))
             }));
         }
-        Ok(Self { addresses, steward, workers, phase, places, listeners, tasks })
+        Ok(Self {
+            addresses,
+            steward,
+            workers,
+            phase,
+            places,
+            listeners,
+            tasks,
+        })
     }
 
     pub fn control(&self) -> &Live {
@@ -233,7 +262,12 @@ impl Server {
     /// Calls in flight end under the old policy. Counts are kept.
     pub fn set_policy(&self, policy: Policy) {
         let policy = Arc::new(policy);
-        for live in self.workers.iter().map(|worker| &worker.live).chain([self.control()]) {
+        for live in self
+            .workers
+            .iter()
+            .map(|worker| &worker.live)
+            .chain([self.control()])
+        {
             live.store(Arc::new(live.load().with_policy(policy.clone())));
         }
         tracing::info!("a new policy applies");
@@ -243,7 +277,10 @@ impl Server {
     /// Says why the running policy is not the latest, or that it is again.
     pub fn keep_policy(&self, failure: Option<String>) {
         if let Some(cause) = &failure {
-            tracing::error!(cause, "the policy cannot be reloaded; the old one still applies");
+            tracing::error!(
+                cause,
+                "the policy cannot be reloaded; the old one still applies"
+            );
         }
         self.control().load().replica().note_reload(false, failure);
     }
@@ -257,7 +294,11 @@ impl Server {
     pub async fn stop(mut self) {
         self.listeners.shutdown().await;
         self.phase.send_replace(Phase::Closing);
-        let closed = join_all(self.places.iter().map(|(places, all)| places.acquire_many(*all)));
+        let closed = join_all(
+            self.places
+                .iter()
+                .map(|(places, all)| places.acquire_many(*all)),
+        );
         if tokio::time::timeout(CLOSING_TIME, closed).await.is_err() {
             tracing::warn!("connections were still open after {CLOSING_TIME:?}, and are cut");
         }

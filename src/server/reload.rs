@@ -33,14 +33,23 @@ impl PolicyFiles {
         let tried = Stamp::of(files.list()?);
         let sources = Arc::new(files.read()?);
         let policy = Policy::compile(&sources, settings)?;
-        Ok((Self { files, sources, tried }, policy))
+        Ok((
+            Self {
+                files,
+                sources,
+                tried,
+            },
+            policy,
+        ))
     }
 
     /// Reloads when the files have changed, and at once on the signal.
     pub async fn follow(mut self, server: &Server, mut hangup: Signal) {
         let (mut seen, mut since, mut cut_short) = (self.tried.clone(), Instant::now(), false);
         loop {
-            let signalled = tokio::time::timeout(LOOK_PERIOD, hangup.recv()).await.is_ok();
+            let signalled = tokio::time::timeout(LOOK_PERIOD, hangup.recv())
+                .await
+                .is_ok();
             let stamp = Stamp::of(self.files.list().unwrap_or_default());
             let has_stood = std::mem::replace(&mut seen, stamp.clone()) == stamp;
             if !has_stood {
@@ -56,8 +65,11 @@ impl PolicyFiles {
 
     /// Returns whether it is waiting to see if a shortened file grows again.
     async fn reload(&mut self, server: &Server, signalled: bool, has_waited: bool) -> bool {
-        let (files, earlier, running) =
-            (self.files.clone(), self.sources.clone(), server.control().load_full());
+        let (files, earlier, running) = (
+            self.files.clone(),
+            self.sources.clone(),
+            server.control().load_full(),
+        );
         let reading = tokio::task::spawn_blocking(move || {
             let sources = files.read()?;
             if sources == *earlier {
@@ -75,7 +87,9 @@ impl PolicyFiles {
                 ));
             }
             let cut = sources.iter().find_map(|source| {
-                earlier.iter().find_map(|earlier| Some((source, Cut::of(source, earlier)?)))
+                earlier
+                    .iter()
+                    .find_map(|earlier| Some((source, Cut::of(source, earlier)?)))
             });
             match cut {
                 Some((source, Cut::InLine)) if !signalled => Err(source.error(
@@ -116,7 +130,12 @@ enum Cut {
 impl Cut {
     fn of(source: &Source, earlier: &Source) -> Option<Self> {
         let is_shorter = source.path == earlier.path && source.text.len() < earlier.text.len();
-        let last = source.text.trim_end().lines().next_back().filter(|_| is_shorter)?;
+        let last = source
+            .text
+            .trim_end()
+            .lines()
+            .next_back()
+            .filter(|_| is_shorter)?;
         let rest = earlier.text.get(earlier.text.rfind(last)? + last.len()..)?;
         match rest.trim_start_matches(' ').starts_with(['\r', '\n']) {
             _ if rest.trim().is_empty() => None,

@@ -46,7 +46,11 @@ impl Tls {
             .map(ServerName::try_from)
             .transpose()
             .map_err(io::Error::other)?;
-        Ok(Self { settings, client_name, config })
+        Ok(Self {
+            settings,
+            client_name,
+            config,
+        })
     }
 
     pub fn covers(&self, port: Port) -> bool {
@@ -54,7 +58,9 @@ impl Tls {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let socket = TlsAcceptor::from(self.config.load_full()).accept(socket).await?;
+        let socket = TlsAcceptor::from(self.config.load_full())
+            .accept(socket)
+            .await?;
         if let Some(name) = &self.client_name {
             let shown = socket
                 .get_ref()
@@ -71,10 +77,20 @@ impl Tls {
 
     /// A key that does not go with its certificate, as while only one is replaced, changes nothing.
     pub async fn keep_current(self: Arc<Self>) {
-        let TlsSettings { certificate, key, client_authority, .. } = &self.settings;
+        let TlsSettings {
+            certificate,
+            key,
+            client_authority,
+            ..
+        } = &self.settings;
         let mut loaded = Stamp::default();
         loop {
-            let stamp = Stamp::of([certificate, key].into_iter().chain(client_authority).cloned());
+            let stamp = Stamp::of(
+                [certificate, key]
+                    .into_iter()
+                    .chain(client_authority)
+                    .cloned(),
+            );
             if std::mem::replace(&mut loaded, stamp.clone()) != stamp {
                 match self.settings.load() {
                     Ok(config) => self.config.store(Arc::new(config)),

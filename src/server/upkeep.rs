@@ -42,11 +42,20 @@ impl Upkeep {
     }
 
     pub async fn run_once(&self) {
-        let Some(first) = self.limiters.first().map(|live| live.load_full()) else { return };
-        let mut healths = self.limiters.iter().map(|live| live.load().store().health());
-        let health = healths.find(|health| *health != Health::Up).unwrap_or(Health::Up);
+        let Some(first) = self.limiters.first().map(|live| live.load_full()) else {
+            return;
+        };
+        let mut healths = self
+            .limiters
+            .iter()
+            .map(|live| live.load().store().health());
+        let health = healths
+            .find(|health| *health != Health::Up)
+            .unwrap_or(Health::Up);
         let replica = first.replica();
-        replica.metrics.observe(&health, first.store(), replica.held_calls());
+        replica
+            .metrics
+            .observe(&health, first.store(), replica.held_calls());
         replica.metrics.tidy();
 
         // Without Redis the replica stays ready: it is then that `on_failure` has to answer.
@@ -62,7 +71,9 @@ impl Upkeep {
             Health::Down(cause) => (true, format!("ready, but without Redis: {cause}")),
             Health::WrongSecret => (false, health.fault().unwrap_or_default().into()),
         };
-        let stale = replica.reload_failure().map(|cause| format!("\non an old policy: {cause}"));
+        let stale = replica
+            .reload_failure()
+            .map(|cause| format!("\non an old policy: {cause}"));
         let state: String = state + stale.as_deref().unwrap_or_default();
         if self
             .announce
@@ -115,7 +126,11 @@ impl Steward {
 
     async fn send_stats(&self) {
         if let Some(statsd) = &self.statsd {
-            statsd.lock().await.flush(&self.control.load_full().replica().stats).await;
+            statsd
+                .lock()
+                .await
+                .flush(&self.control.load_full().replica().stats)
+                .await;
         }
     }
 

@@ -22,7 +22,9 @@ pub struct Worker {
 
 impl Worker {
     pub async fn start(number: usize, policy: Arc<Policy>, common: Common) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let ((inbox, mut accepted), (started, starting)) =
             (mpsc::unbounded_channel::<Accepted>(), oneshot::channel());
         let work = async move {
@@ -45,6 +47,9 @@ impl Worker {
         thread::Builder::new()
             .name(format!("weir-worker-{number}"))
             .spawn(move || runtime.block_on(work))?;
-        Ok(Self { live: starting.await.map_err(io::Error::other)??, inbox })
+        Ok(Self {
+            live: starting.await.map_err(io::Error::other)??,
+            inbox,
+        })
     }
 }

@@ -39,7 +39,10 @@ pub struct XdsSettings {
 pub struct Xds {
     settings: XdsSettings,
     tree_settings: TreeSettings,
-    stream: Option<(mpsc::UnboundedSender<DiscoveryRequest>, Streaming<DiscoveryResponse>)>,
+    stream: Option<(
+        mpsc::UnboundedSender<DiscoveryRequest>,
+        Streaming<DiscoveryResponse>,
+    )>,
     /// The last versions that were accepted and rejected.
     accepted: String,
     rejected: Option<String>,
@@ -47,7 +50,13 @@ pub struct Xds {
 
 impl Xds {
     pub fn new(settings: XdsSettings, tree_settings: TreeSettings) -> Self {
-        Self { settings, tree_settings, stream: None, accepted: String::new(), rejected: None }
+        Self {
+            settings,
+            tree_settings,
+            stream: None,
+            accepted: String::new(),
+            rejected: None,
+        }
     }
 
     /// The next policy that the server sends, or why it was rejected. It reconnects by itself.
@@ -87,7 +96,10 @@ impl Xds {
             }
         };
         loop {
-            let response = responses.message().await?.ok_or("the server ended the stream")?;
+            let response = responses
+                .message()
+                .await?
+                .ok_or("the server ended the stream")?;
             if response.type_url == RESOURCE_TYPE {
                 return Ok(response);
             }
@@ -97,10 +109,19 @@ impl Xds {
     async fn open(
         &self,
     ) -> Result<
-        (mpsc::UnboundedSender<DiscoveryRequest>, Streaming<DiscoveryResponse>),
+        (
+            mpsc::UnboundedSender<DiscoveryRequest>,
+            Streaming<DiscoveryResponse>,
+        ),
         Box<dyn Error>,
     > {
-        let XdsSettings { server, tls, server_name, headers, .. } = &self.settings;
+        let XdsSettings {
+            server,
+            tls,
+            server_name,
+            headers,
+            ..
+        } = &self.settings;
         let url = format!(
             "http{}://{}",
             if tls.is_some() { "s" } else { "" },
@@ -109,7 +130,11 @@ impl Xds {
         let mut endpoint = Endpoint::from_shared(url)?
             .connect_timeout(LONGEST_PAUSE)
             .tcp_keepalive(Some(Duration::from_secs(15)));
-        if let Some(TlsFiles { authority, identity }) = tls {
+        if let Some(TlsFiles {
+            authority,
+            identity,
+        }) = tls
+        {
             let mut config = match authority {
                 Some(path) => {
                     ClientTlsConfig::new().ca_certificate(Certificate::from_pem(fs::read(path)?))
@@ -121,7 +146,9 @@ impl Xds {
                     config.identity(Identity::from_pem(fs::read(certificate)?, fs::read(key)?));
             }
             endpoint = endpoint.tls_config(
-                server_name.iter().fold(config, |config, name| config.domain_name(name)),
+                server_name
+                    .iter()
+                    .fold(config, |config, name| config.domain_name(name)),
             )?;
         }
         let mut metadata = MetadataMap::new();
@@ -141,12 +168,18 @@ impl Xds {
         );
         let mut client = AggregatedDiscoveryServiceClient::new(endpoint.connect().await?)
             .max_decoding_message_size(MAX_RESPONSE_BYTES);
-        Ok((requests, client.stream_aggregated_resources(call).await?.into_inner()))
+        Ok((
+            requests,
+            client.stream_aggregated_resources(call).await?.into_inner(),
+        ))
     }
 
     fn request(&self, response_nonce: String, rejection: Option<String>) -> DiscoveryRequest {
-        let metadata =
-            self.settings.node_metadata.iter().map(|(name, value)| (name.clone(), json!(value)));
+        let metadata = self
+            .settings
+            .node_metadata
+            .iter()
+            .map(|(name, value)| (name.clone(), json!(value)));
         DiscoveryRequest {
             version_info: self.accepted.clone(),
             node: Some(Node {
@@ -155,8 +188,10 @@ impl Xds {
             }),
             type_url: RESOURCE_TYPE.to_owned(),
             response_nonce,
-            error_detail: rejection
-                .map(|message| Status { code: tonic::Code::InvalidArgument.into(), message }),
+            error_detail: rejection.map(|message| Status {
+                code: tonic::Code::InvalidArgument.into(),
+                message,
+            }),
         }
     }
 
@@ -168,7 +203,9 @@ impl Xds {
                 RateLimitConfig::decode(&resource.value[..]).map_err(|error| error.to_string())?;
             let document =
                 json!({ "domain": config.domain, "descriptors": written(&config.descriptors) });
-            policy.add_document(&document).map_err(|cause| format!("{}: {cause}", config.name))
+            policy
+                .add_document(&document)
+                .map_err(|cause| format!("{}: {cause}", config.name))
         });
         self.rejected = added.is_err().then(|| response.version_info.clone());
         if added.is_ok() {

@@ -50,7 +50,10 @@ struct Since {
 
 impl Since {
     fn at(time: Micros) -> Self {
-        Self { issued: time, taken: time }
+        Self {
+            issued: time,
+            taken: time,
+        }
     }
 }
 
@@ -68,18 +71,30 @@ pub fn apply(
     let mut refused = false;
     for (index, Charge { terms, .. }) in group.charges.iter().enumerate() {
         let (amount, ceiling) = linked(terms, readings.last().unwrap_or(&Reading::default()));
-        let used = terms.meter.with(&mut cells[places[index]].record, now, |count| count.used());
+        let used = terms
+            .meter
+            .with(&mut cells[places[index]].record, now, |count| count.used());
         let fits = used + amount.max(1) <= ceiling;
         refused |= !fits && matches!(terms.mode, Mode::Enforce | Mode::Trip);
-        readings.push(Reading { fits, used, ceiling, ..Reading::default() });
+        readings.push(Reading {
+            fits,
+            used,
+            ceiling,
+            ..Reading::default()
+        });
     }
 
     let (verdict, since) = match (&group.claim, group.since) {
         (Some(ticket), _) => claim(ticket, now, cells, places[count], places[count + 1]),
         (None, Some(at)) => (Verdict::Admitted, Since::at(at)),
-        (None, None) => {
-            (if refused { Verdict::Refused } else { Verdict::Admitted }, Since::at(now))
-        }
+        (None, None) => (
+            if refused {
+                Verdict::Refused
+            } else {
+                Verdict::Admitted
+            },
+            Since::at(now),
+        ),
     };
     let admitted = verdict == Verdict::Admitted;
     let inert = !admitted && group.claim.is_some();
@@ -90,8 +105,11 @@ pub fn apply(
     {
         let (mut amount, ceiling) = linked(terms, &before);
         if let Link::Excess(mark) = terms.link {
-            let returned =
-                if matches!(terms.mode, Mode::Refund | Mode::TakeBack) { amount } else { 0 };
+            let returned = if matches!(terms.mode, Mode::Refund | Mode::TakeBack) {
+                amount
+            } else {
+                0
+            };
             amount = amount.min((level_before + returned).saturating_sub(mark));
         }
         let due = match terms.mode {
@@ -110,14 +128,22 @@ pub fn apply(
         }
         terms.meter.with(&mut cell.record, now, |count| {
             if due {
-                let weight = if terms.mode == Mode::Follow { 1 } else { weight };
+                let weight = if terms.mode == Mode::Follow {
+                    1
+                } else {
+                    weight
+                };
                 change(count, terms, amount.saturating_mul(weight), since);
                 cell.changed = true;
             }
             cell.keep_until = count.expiry();
             reading.used = count.used();
             let is_amendment = matches!(terms.mode, Mode::TakeBack | Mode::TopUp);
-            level_before = if is_amendment { count.used_at(since.issued) } else { reading.used };
+            level_before = if is_amendment {
+                count.used_at(since.issued)
+            } else {
+                reading.used
+            };
             reading.previous = count.previous();
             reading.reset = count.time_until(if reading.fits {
                 reading.used.min(ceiling).saturating_sub(1)
@@ -133,12 +159,20 @@ pub fn apply(
             cell.worth = Some(Worth::of(*stake, reading));
         }
     }
-    Outcome { verdict, now, readings, fault: None, is_repeated: false }
+    Outcome {
+        verdict,
+        now,
+        readings,
+        fault: None,
+        is_repeated: false,
+    }
 }
 
 /// The amount and the ceiling, given how the charge before stood ahead of the group.
 fn linked(terms: &Terms, before: &Reading) -> (u64, u64) {
-    let Terms { amount, ceiling, .. } = *terms;
+    let Terms {
+        amount, ceiling, ..
+    } = *terms;
     let times = |a: u64, b: u64| a.saturating_mul(b).min(MAX_AMOUNT);
     match terms.link {
         Link::None | Link::Excess(_) => (amount, ceiling),
@@ -153,7 +187,11 @@ fn linked(terms: &Terms, before: &Reading) -> (u64, u64) {
 }
 
 fn change(count: &mut dyn Count, terms: &Terms, amount: u64, since: Since) {
-    let at = if let Meter::Slots { .. } = terms.meter { since.taken } else { since.issued };
+    let at = if let Meter::Slots { .. } = terms.meter {
+        since.taken
+    } else {
+        since.issued
+    };
     match terms.mode {
         Mode::Refund => count.refund(amount),
         Mode::TakeBack => count.take_back(amount, at),
@@ -175,18 +213,28 @@ fn claim(
     lease: usize,
 ) -> (Verdict, Since) {
     let taken = cells[lease].record.numbers[1].max(ticket.issued);
-    let since = Since { issued: ticket.issued, taken };
+    let since = Since {
+        issued: ticket.issued,
+        taken,
+    };
     if now >= taken + ticket.renew_within.unwrap_or(ticket.life) {
         return (Verdict::Expired, since);
     }
     let (position, word_bits) = (u64::from(ticket.bit), TICKETS_PER_LEDGER / 2);
-    let (word, bit) = (if position < word_bits { 1 } else { 2 }, 1 << (position % word_bits));
+    let (word, bit) = (
+        if position < word_bits { 1 } else { 2 },
+        1 << (position % word_bits),
+    );
     if cells[ledger].record.numbers[word] & bit != 0 {
         return (Verdict::Repeated, since);
     }
 
     let latest = now.max(taken);
-    let cell = &mut cells[if ticket.renew_within.is_some() { lease } else { ledger }];
+    let cell = &mut cells[if ticket.renew_within.is_some() {
+        lease
+    } else {
+        ledger
+    }];
     let numbers = &mut cell.record.numbers;
     if ticket.renew_within.is_some() {
         numbers[1] = latest;

@@ -42,7 +42,10 @@ impl Key {
 
     /// As `companion`, where there is one for each of many numbers above 0.
     pub fn variant(mut self, number: u64) -> Self {
-        self.0[3..].iter_mut().zip(number.to_le_bytes()).for_each(|(byte, other)| *byte ^= other);
+        self.0[3..]
+            .iter_mut()
+            .zip(number.to_le_bytes())
+            .for_each(|(byte, other)| *byte ^= other);
         self
     }
 }
@@ -145,7 +148,13 @@ impl Charge {
         let (amount, ceiling) = (amount.min(MAX_AMOUNT), ceiling.min(MAX_AMOUNT));
         Self {
             key,
-            terms: Terms { meter, amount, ceiling, mode, link: Link::None },
+            terms: Terms {
+                meter,
+                amount,
+                ceiling,
+                mode,
+                link: Link::None,
+            },
             stake: Stake::Plain,
             is_volatile: matches!(meter, Meter::Slots { .. }),
         }

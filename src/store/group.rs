@@ -21,20 +21,31 @@ pub struct Group {
 
 impl Group {
     pub fn of(charges: Vec<Charge>) -> Self {
-        Self { charges, ..Self::default() }
+        Self {
+            charges,
+            ..Self::default()
+        }
     }
 
     /// The keys of the charges and then those of the claim, with the meter that each serves.
     pub(super) fn keys(&self) -> impl Iterator<Item = (Key, Option<Meter>)> {
-        let charged = self.charges.iter().map(|charge| (charge.key, Some(charge.terms.meter)));
-        let claimed = self.claim.iter().flat_map(|claim| [claim.ledger, claim.lease]);
+        let charged = self
+            .charges
+            .iter()
+            .map(|charge| (charge.key, Some(charge.terms.meter)));
+        let claimed = self
+            .claim
+            .iter()
+            .flat_map(|claim| [claim.ledger, claim.lease]);
         charged.chain(claimed.map(|key| (key, None)))
     }
 
     /// Of the claim, else of the first charge.
     pub(super) fn shard(&self) -> usize {
-        let key =
-            self.claim.map(|claim| claim.ledger).or(self.charges.first().map(|charge| charge.key));
+        let key = self
+            .claim
+            .map(|claim| claim.ledger)
+            .or(self.charges.first().map(|charge| charge.key));
         key.map_or(0, Key::shard)
     }
 
@@ -56,9 +67,16 @@ impl Group {
                 terms.amount = 0;
             }
             terms.mode = Mode::TakeBack;
-            terms.link = if let Link::Excess(_) = terms.link { terms.link } else { Link::None };
+            terms.link = if let Link::Excess(_) = terms.link {
+                terms.link
+            } else {
+                Link::None
+            };
         }
-        Self { since: Some(outcome.now), ..Self::of(charges) }
+        Self {
+            since: Some(outcome.now),
+            ..Self::of(charges)
+        }
     }
 }
 

@@ -50,7 +50,11 @@ impl Summary {
         for (row, value) in rows {
             let is_count = row.topic != Topic::Utilisation;
             let total = self.0.entry(row).or_default();
-            *total = if is_count { total.saturating_add(value) } else { value.max(*total) };
+            *total = if is_count {
+                total.saturating_add(value)
+            } else {
+                value.max(*total)
+            };
         }
     }
 
@@ -69,8 +73,15 @@ impl Summary {
     /// The rows that are worth keeping.
     pub fn leaders(&self) -> Vec<(Row, u64)> {
         use Topic::*;
-        let topics =
-            [Calls, Refused, WouldRefuse, RefusedTenant, Decisions, Utilisation].into_iter();
+        let topics = [
+            Calls,
+            Refused,
+            WouldRefuse,
+            RefusedTenant,
+            Decisions,
+            Utilisation,
+        ]
+        .into_iter();
         let rows = topics.flat_map(|topic| self.of(topic).into_iter().take(ROWS_KEPT));
         rows.map(|(row, value)| (row.clone(), value)).collect()
     }
@@ -87,7 +98,10 @@ impl Summary {
             }
         }
         let share = |(busiest, total): (u64, u64)| (busiest as f64 / total.max(1) as f64).min(1.0);
-        domains.into_iter().map(|(domain, calls)| (domain, share(calls))).collect()
+        domains
+            .into_iter()
+            .map(|(domain, calls)| (domain, share(calls)))
+            .collect()
     }
 }
 
@@ -113,19 +127,29 @@ struct Turns {
 impl Activity {
     /// If this call is to be noted, the number of calls that it stands for.
     pub fn draw(&self, topic: Topic) -> Option<u64> {
-        let weight = 1 << self.rarity.get(topic as usize)?.load(Ordering::Relaxed).min(32);
+        let weight = 1
+            << self
+                .rarity
+                .get(topic as usize)?
+                .load(Ordering::Relaxed)
+                .min(32);
         (fastrand::u64(..weight) == 0).then_some(weight)
     }
 
     pub fn note(&self, drawn: Topic, rows: Vec<(Row, u64)>) {
         let mut turns = self.turns.lock();
         turns.current.add(rows);
-        if let Some((samples, rarity)) =
-            turns.samples.iter_mut().zip(&self.rarity).nth(drawn as usize)
+        if let Some((samples, rarity)) = turns
+            .samples
+            .iter_mut()
+            .zip(&self.rarity)
+            .nth(drawn as usize)
         {
             *samples += 1;
-            rarity
-                .fetch_add(u64::from(samples.is_multiple_of(SAMPLES_PER_STEP)), Ordering::Relaxed);
+            rarity.fetch_add(
+                u64::from(samples.is_multiple_of(SAMPLES_PER_STEP)),
+                Ordering::Relaxed,
+            );
         }
     }
 
@@ -142,12 +166,21 @@ impl Activity {
     /// Ends the turn if that is due, and then returns the last minute.
     pub fn turn(&self, now: Micros) -> Option<Summary> {
         let mut turns = self.turns.lock();
-        if turns.past.back().is_some_and(|(ended, _)| now.abs_diff(*ended) < TURN) {
+        if turns
+            .past
+            .back()
+            .is_some_and(|(ended, _)| now.abs_diff(*ended) < TURN)
+        {
             return None;
         }
-        for (samples, rarity) in std::mem::take(&mut turns.samples).into_iter().zip(&self.rarity) {
+        for (samples, rarity) in std::mem::take(&mut turns.samples)
+            .into_iter()
+            .zip(&self.rarity)
+        {
             // A burst must not blind the turns after it.
-            let steps = SAMPLES_PER_STEP.ilog2().saturating_sub(samples.max(1).ilog2());
+            let steps = SAMPLES_PER_STEP
+                .ilog2()
+                .saturating_sub(samples.max(1).ilog2());
             rarity.store(
                 rarity.load(Ordering::Relaxed).saturating_sub(steps.into()),
                 Ordering::Relaxed,
@@ -158,18 +191,24 @@ impl Activity {
 
         let kept = ended.leaders();
         let mut turns = self.turns.lock();
-        let has_refusals =
-            kept.iter().any(|(row, _)| matches!(row.topic, Topic::Refused | Topic::WouldRefuse));
+        let has_refusals = kept
+            .iter()
+            .any(|(row, _)| matches!(row.topic, Topic::Refused | Topic::WouldRefuse));
         let logs = has_refusals && now.abs_diff(turns.logged) >= MINUTE;
         turns.logged = if logs { now } else { turns.logged };
-        turns.past.retain(|(ended, _)| now.abs_diff(*ended) < MINUTE);
+        turns
+            .past
+            .retain(|(ended, _)| now.abs_diff(*ended) < MINUTE);
         turns.past.push_back((now, kept.into()));
         drop(turns);
 
         let summary = self.summary();
-        for (topic, what) in [(Topic::Refused, "refused"), (Topic::WouldRefuse, "would refuse")]
-            .into_iter()
-            .filter(|_| logs)
+        for (topic, what) in [
+            (Topic::Refused, "refused"),
+            (Topic::WouldRefuse, "would refuse"),
+        ]
+        .into_iter()
+        .filter(|_| logs)
         {
             for (row, calls) in summary.of(topic).into_iter().take(ROWS_LOGGED) {
                 tracing::info!(target: "refusals", domain = row.domain, caller = row.subject, limit = row.detail, calls, "{what}");

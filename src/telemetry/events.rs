@@ -35,25 +35,46 @@ impl Announcer {
                 .timeout(ATTEMPT_TIMEOUT)
                 .build()
                 .map_err(io::Error::other)?;
-            let (pending, sending) =
-                (Semaphore::new(MAX_PENDING as usize), Semaphore::new(MAX_SENDING));
-            io::Result::Ok(Arc::new(Webhook { client, url, pending: Arc::new(pending), sending }))
+            let (pending, sending) = (
+                Semaphore::new(MAX_PENDING as usize),
+                Semaphore::new(MAX_SENDING),
+            );
+            io::Result::Ok(Arc::new(Webhook {
+                client,
+                url,
+                pending: Arc::new(pending),
+                sending,
+            }))
         });
-        Ok(Self { replica, webhook: webhook.transpose()? })
+        Ok(Self {
+            replica,
+            webhook: webhook.transpose()?,
+        })
     }
 
     pub fn announce(&self, event: &impl Serialize) {
-        let Ok(mut event) = serde_json::to_value(event) else { return };
+        let Ok(mut event) = serde_json::to_value(event) else {
+            return;
+        };
         // A retry may repeat a delivery, and the id lets the receiver tell.
         event["id"] = format!("{:016x}", getrandom::u64().unwrap_or_default()).into();
         tracing::info!(%event, "event");
         self.replica.metrics.event("announced");
 
-        let Some(webhook) = self.webhook.clone() else { return };
-        let (place, replica) = (webhook.pending.clone().try_acquire_owned(), self.replica.clone());
+        let Some(webhook) = self.webhook.clone() else {
+            return;
+        };
+        let (place, replica) = (
+            webhook.pending.clone().try_acquire_owned(),
+            self.replica.clone(),
+        );
         tokio::spawn(async move {
             let delivered = place.is_ok() && webhook.deliver(&event).await;
-            replica.metrics.event(if delivered { "delivered" } else { "undelivered" });
+            replica.metrics.event(if delivered {
+                "delivered"
+            } else {
+                "undelivered"
+            });
             drop(place);
         });
     }

@@ -4,8 +4,9 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-const BOUNDS_IN_MICROS: [u64; 13] =
-    [50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 20_000, 50_000, 100_000, 250_000, 1_000_000];
+const BOUNDS_IN_MICROS: [u64; 13] = [
+    50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 20_000, 50_000, 100_000, 250_000, 1_000_000,
+];
 
 #[derive(Default)]
 pub struct Latency {
@@ -16,22 +17,29 @@ pub struct Latency {
 
 impl Latency {
     pub fn record(&mut self, took: Duration) {
-        let passed =
-            BOUNDS_IN_MICROS.iter().take_while(|bound| took > Duration::from_micros(**bound));
+        let passed = BOUNDS_IN_MICROS
+            .iter()
+            .take_while(|bound| took > Duration::from_micros(**bound));
         self.counts[passed.count()] += 1;
         self.sum = self.sum.saturating_add(took);
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(own, other)| *own += other);
+        self.counts
+            .iter_mut()
+            .zip(other.counts)
+            .for_each(|(own, other)| *own += other);
         self.sum = self.sum.saturating_add(other.sum);
     }
 
     /// In Prometheus's text form. `label` is written as in `name="value"`.
     pub fn render(&self, out: &mut String, name: &str, help: &str, label: Option<&str>) {
-        let bounds = BOUNDS_IN_MICROS.iter().map(|bound| (*bound as f64 / 1e6).to_string());
-        let (first, only) =
-            label.map(|label| (format!("{label},"), format!("{{{label}}}"))).unwrap_or_default();
+        let bounds = BOUNDS_IN_MICROS
+            .iter()
+            .map(|bound| (*bound as f64 / 1e6).to_string());
+        let (first, only) = label
+            .map(|label| (format!("{label},"), format!("{{{label}}}")))
+            .unwrap_or_default();
         let _ = writeln!(out, "# HELP {name} {help}\n# TYPE {name} histogram");
         let mut total = 0;
         for (bound, count) in bounds.chain(["+Inf".into()]).zip(self.counts) {

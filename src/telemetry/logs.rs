@@ -18,12 +18,19 @@ pub fn start_logging(filter: &str, format: LogFormat) -> io::Result<()> {
         .split(',')
         .find(|part| !part.contains('=') && part.trim().parse::<LevelFilter>().is_err())
     {
-        return Err(io::Error::other(format!("--log: `{word}` is not error, warn, info or debug")));
+        return Err(io::Error::other(format!(
+            "--log: `{word}` is not error, warn, info or debug"
+        )));
     }
     let filter = EnvFilter::try_new(format!("audit=info,{filter}")).map_err(io::Error::other)?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr);
     let started = match format {
-        LogFormat::Text => logs.with_target(false).with_ansi(io::stderr().is_terminal()).try_init(),
+        LogFormat::Text => logs
+            .with_target(false)
+            .with_ansi(io::stderr().is_terminal())
+            .try_init(),
         LogFormat::Json => logs.json().flatten_event(true).try_init(),
     };
     started.map_err(io::Error::other)

@@ -73,10 +73,17 @@ impl Mapper {
     fn new(mappings: impl IntoIterator<Item = Mapping>) -> io::Result<Self> {
         let mut compiled = Vec::new();
         for mapping in mappings {
-            let glob =
-                || format!("^{}$", regex::escape(&mapping.pattern).replace(r"\*", "([^.]*)"));
-            let pattern =
-                if mapping.match_type == "regex" { mapping.pattern.clone() } else { glob() };
+            let glob = || {
+                format!(
+                    "^{}$",
+                    regex::escape(&mapping.pattern).replace(r"\*", "([^.]*)")
+                )
+            };
+            let pattern = if mapping.match_type == "regex" {
+                mapping.pattern.clone()
+            } else {
+                glob()
+            };
             compiled.push((Regex::new(&pattern).map_err(io::Error::other)?, mapping));
         }
         compiled.sort_by_key(|(_, mapping)| mapping.match_type == "regex");
@@ -85,8 +92,10 @@ impl Mapper {
 
     /// None if the name is dropped. One that no rule matches keeps its name.
     pub fn map(&self, name: &str) -> Option<(String, Vec<(String, String)>)> {
-        let Some((found, mapping)) =
-            self.0.iter().find_map(|(pattern, mapping)| Some((pattern.captures(name)?, mapping)))
+        let Some((found, mapping)) = self
+            .0
+            .iter()
+            .find_map(|(pattern, mapping)| Some((pattern.captures(name)?, mapping)))
         else {
             return Some((name.to_owned(), Vec::new()));
         };

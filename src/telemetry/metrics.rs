@@ -17,15 +17,27 @@ const COUNTERS: &[(&str, &str)] = &[
         "weir_slots_skipped_total",
         "Calls that a concurrent limit did not count, because their gateway cannot finish them.",
     ),
-    ("weir_policy_reloads_total", "Attempts to load a changed policy, by result."),
-    ("weir_connections_refused_total", "Connections that were closed because a port had too many."),
+    (
+        "weir_policy_reloads_total",
+        "Attempts to load a changed policy, by result.",
+    ),
+    (
+        "weir_connections_refused_total",
+        "Connections that were closed because a port had too many.",
+    ),
     ("weir_events_total", "Events, and what became of them."),
-    ("weir_decisions_total", "Decisions, by what refused the call if anything did."),
+    (
+        "weir_decisions_total",
+        "Decisions, by what refused the call if anything did.",
+    ),
     (
         "weir_would_refuse_total",
         "Calls that passed, and that an observed limit would have refused.",
     ),
-    ("weir_unmatched_calls_total", "Calls that passed because no rule matched them."),
+    (
+        "weir_unmatched_calls_total",
+        "Calls that passed because no rule matched them.",
+    ),
     ("weir_finishes_total", "Finishes and renewals, by result."),
     (
         "weir_repeated_refusals_total",
@@ -34,12 +46,30 @@ const COUNTERS: &[(&str, &str)] = &[
     ("weir_store_errors_total", "Calls that the store failed."),
 ];
 const GAUGES: &[(&str, &str)] = &[
-    ("weir_store_may_evict", "1 if Redis is set to drop counts when it is full."),
-    ("weir_policy_reload_failed", "1 while the running policy is not the latest."),
-    ("weir_fallback_mode", "1 while the store is unusable and each route's on_failure applies."),
-    ("weir_top_consumer_share", "The busiest caller's share of the last minute's calls."),
-    ("weir_replicas", "Replicas that shared the store when it last answered."),
-    ("weir_held_calls", "Gateway calls that are waiting for their turn."),
+    (
+        "weir_store_may_evict",
+        "1 if Redis is set to drop counts when it is full.",
+    ),
+    (
+        "weir_policy_reload_failed",
+        "1 while the running policy is not the latest.",
+    ),
+    (
+        "weir_fallback_mode",
+        "1 while the store is unusable and each route's on_failure applies.",
+    ),
+    (
+        "weir_top_consumer_share",
+        "The busiest caller's share of the last minute's calls.",
+    ),
+    (
+        "weir_replicas",
+        "Replicas that shared the store when it last answered.",
+    ),
+    (
+        "weir_held_calls",
+        "Gateway calls that are waiting for their turn.",
+    ),
 ];
 /// For each timer: its name, its help and any label.
 const HISTOGRAMS: [(&str, &str, Option<&str>); 3] = [
@@ -48,7 +78,11 @@ const HISTOGRAMS: [(&str, &str, Option<&str>); 3] = [
         "Time to decide a call, without any delay for shaping.",
         None,
     ),
-    ("weir_store_duration_seconds", "Time that a call waited for the store.", None),
+    (
+        "weir_store_duration_seconds",
+        "Time that a call waited for the store.",
+        None,
+    ),
     (
         "ratelimit_service_response_time_seconds",
         "Time to decide a call to an envoyproxy/ratelimit domain.",
@@ -67,11 +101,21 @@ impl Default for Metrics {
     fn default() -> Self {
         let recorder = PrometheusBuilder::new().build_recorder();
         metrics::with_local_recorder(&recorder, || {
-            COUNTERS.iter().copied().for_each(|(name, help)| describe_counter!(name, help));
-            GAUGES.iter().copied().for_each(|(name, help)| describe_gauge!(name, help));
+            COUNTERS
+                .iter()
+                .copied()
+                .for_each(|(name, help)| describe_counter!(name, help));
+            GAUGES
+                .iter()
+                .copied()
+                .for_each(|(name, help)| describe_gauge!(name, help));
             gauge!("weir_policy_reload_failed").set(0);
         });
-        Self { recorder, tallies: Mutex::default(), slots_skipped: OnceLock::new() }
+        Self {
+            recorder,
+            tallies: Mutex::default(),
+            slots_skipped: OnceLock::new(),
+        }
     }
 }
 
@@ -87,7 +131,8 @@ impl Metrics {
     }
 
     pub fn event(&self, result: &'static str) {
-        self.with(|| counter!("weir_events_total", "result" => result)).increment(1);
+        self.with(|| counter!("weir_events_total", "result" => result))
+            .increment(1);
     }
 
     pub fn reloaded(&self, applied: bool, failed: bool) {
@@ -108,11 +153,13 @@ impl Metrics {
     }
 
     pub fn top_consumer(&self, domain: &str, share: f64) {
-        self.with(|| gauge!("weir_top_consumer_share", "domain" => domain.to_owned())).set(share);
+        self.with(|| gauge!("weir_top_consumer_share", "domain" => domain.to_owned()))
+            .set(share);
     }
 
     pub fn connection_refused(&self) {
-        self.with(|| counter!("weir_connections_refused_total")).increment(1);
+        self.with(|| counter!("weir_connections_refused_total"))
+            .increment(1);
     }
 
     pub fn observe(&self, health: &Health, store: &dyn Store, held_calls: usize) {

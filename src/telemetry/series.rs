@@ -25,34 +25,54 @@ pub enum Series {
 #[derive(PartialEq, Eq, Hash)]
 pub enum Subject {
     Unknown,
-    Domain { index: u32, route: Option<u32>, plan: Option<u32>, limit: Option<u32> },
-    Tree { index: u32, rule: Option<u32> },
+    Domain {
+        index: u32,
+        route: Option<u32>,
+        plan: Option<u32>,
+        limit: Option<u32>,
+    },
+    Tree {
+        index: u32,
+        rule: Option<u32>,
+    },
 }
 
 impl Subject {
     fn of(decision: &Decision, refusal: Option<&Refusal>) -> Self {
-        decision.domain.map_or(Self::Unknown, |domain| Self::Domain {
-            index: domain.index as u32,
-            route: decision.route.map(|route| route.index as u32),
-            plan: decision.plan.map(|plan| plan.index as u32),
-            limit: refusal.and_then(|refusal| refusal.limit).map(|limit| limit.index as u32),
-        })
+        decision
+            .domain
+            .map_or(Self::Unknown, |domain| Self::Domain {
+                index: domain.index as u32,
+                route: decision.route.map(|route| route.index as u32),
+                plan: decision.plan.map(|plan| plan.index as u32),
+                limit: refusal
+                    .and_then(|refusal| refusal.limit)
+                    .map(|limit| limit.index as u32),
+            })
     }
 
     /// Of the domain, the route, the plan and the limit.
     fn names(&self, policy: &Policy) -> Option<[String; 4]> {
         let names = match *self {
             Self::Unknown => return None,
-            Self::Domain { index, route, plan, limit } => {
+            Self::Domain {
+                index,
+                route,
+                plan,
+                limit,
+            } => {
                 let domain = policy.domain_at(index as usize)?;
                 // The ceiling for unloaded keys is the one limit without a place in the list.
                 let limit = limit.and_then(|index| {
-                    domain.limit(index as usize).or(domain.unloaded_keys.as_ref())
+                    domain
+                        .limit(index as usize)
+                        .or(domain.unloaded_keys.as_ref())
                 });
                 [
                     Some(&domain.name),
                     route.map(|index| &domain.route(index as usize).name),
-                    plan.and_then(|index| domain.plan(index as usize)).map(|plan| &plan.name),
+                    plan.and_then(|index| domain.plan(index as usize))
+                        .map(|plan| &plan.name),
                     limit.map(|limit| &limit.name),
                 ]
             }
@@ -79,18 +99,31 @@ impl Series {
 
     pub fn of_observed(decision: &Decision) -> Option<Self> {
         let refusal = decision.would_refuse.as_deref()?;
-        Some(Self::WouldRefuse(Subject::of(decision, Some(refusal)), refusal.cause))
+        Some(Self::WouldRefuse(
+            Subject::of(decision, Some(refusal)),
+            refusal.cause,
+        ))
     }
 
     pub fn of_tree(decision: &TreeDecision, settings: &TreeSettings) -> Self {
-        let (statuses, refused) = (&decision.statuses, decision.is_over && !settings.shadow_mode);
+        let (statuses, refused) = (
+            &decision.statuses,
+            decision.is_over && !settings.shadow_mode,
+        );
         let refusing = statuses.iter().find(|status| refused && status.refuses());
-        let rule = refusing.and_then(|status| status.rule).map(|rule| rule.index as u32);
-        let matched = statuses.iter().any(|status| status.rule.is_some() || status.pace.is_some());
+        let rule = refusing
+            .and_then(|status| status.rule)
+            .map(|rule| rule.index as u32);
+        let matched = statuses
+            .iter()
+            .any(|status| status.rule.is_some() || status.pace.is_some());
         Self::Decision {
             subject: decision
                 .tree
-                .map_or(Subject::Unknown, |tree| Subject::Tree { index: tree.index as u32, rule }),
+                .map_or(Subject::Unknown, |tree| Subject::Tree {
+                    index: tree.index as u32,
+                    rule,
+                }),
             cause: refused.then_some(Cause::Rate),
             delayed: false,
             degraded: decision.degraded,

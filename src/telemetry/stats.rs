@@ -79,7 +79,9 @@ impl Stats {
 
         if self
             .timings_wanted
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |wanted| wanted.checked_sub(1))
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |wanted| {
+                wanted.checked_sub(1)
+            })
             .is_ok()
         {
             self.timings.lock().push(took);
@@ -87,12 +89,26 @@ impl Stats {
     }
 
     pub fn failed(&self, in_store: bool, took: Duration) {
-        self.add(if in_store { Service::RedisErrors } else { Service::OtherErrors }, 1);
+        self.add(
+            if in_store {
+                Service::RedisErrors
+            } else {
+                Service::OtherErrors
+            },
+            1,
+        );
         self.answered(took);
     }
 
     pub fn loaded(&self, succeeded: bool) {
-        self.add(if succeeded { Service::Loads } else { Service::LoadErrors }, 1);
+        self.add(
+            if succeeded {
+                Service::Loads
+            } else {
+                Service::LoadErrors
+            },
+            1,
+        );
     }
 
     fn of_path(&self, path: &[u8]) -> RuleCounts {
@@ -121,8 +137,12 @@ impl Stats {
             .iter()
             .zip(&self.service)
             .for_each(|(name, count)| add((*name).to_owned(), count));
-        let rules: Vec<_> =
-            self.rules.read().iter().map(|(path, counts)| (path.clone(), counts.clone())).collect();
+        let rules: Vec<_> = self
+            .rules
+            .read()
+            .iter()
+            .map(|(path, counts)| (path.clone(), counts.clone()))
+            .collect();
         for (path, counts) in rules {
             let path = plain(&path);
             OF_RULES.iter().zip(&*counts).for_each(|(kind, count)| {
@@ -133,7 +153,8 @@ impl Stats {
     }
 
     pub fn take_timings(&self) -> Vec<Duration> {
-        self.timings_wanted.store(MOST_TIMINGS as u64, Ordering::Relaxed);
+        self.timings_wanted
+            .store(MOST_TIMINGS as u64, Ordering::Relaxed);
         std::mem::take(&mut self.timings.lock())
     }
 }
@@ -156,7 +177,12 @@ pub struct RuleStats(Vec<Vec<OnceLock<RuleCounts>>>);
 
 impl RuleStats {
     pub fn of(policy: &Policy) -> Self {
-        Self(policy.trees().map(|tree| vec![OnceLock::new(); tree.rules.len() + 1]).collect())
+        Self(
+            policy
+                .trees()
+                .map(|tree| vec![OnceLock::new(); tree.rules.len() + 1])
+                .collect(),
+        )
     }
 
     pub fn count(
@@ -173,20 +199,29 @@ impl RuleStats {
         let Some(tree) = decision.tree else {
             return stats.add(Service::UnknownDomains, decision.statuses.len());
         };
-        for status in decision.statuses.iter().filter(|status| status.pace.is_some()) {
-            let with_values =
-                status.metric_path.as_ref().and_then(|path| stats.of_path_with_values(path));
+        for status in decision
+            .statuses
+            .iter()
+            .filter(|status| status.pace.is_some())
+        {
+            let with_values = status
+                .metric_path
+                .as_ref()
+                .and_then(|path| stats.of_path_with_values(path));
             let counts = with_values.as_ref().unwrap_or_else(|| {
                 let path = || {
-                    status
-                        .rule
-                        .map_or_else(|| format!("{}.override", tree.name), |rule| rule.path.clone())
+                    status.rule.map_or_else(
+                        || format!("{}.override", tree.name),
+                        |rule| rule.path.clone(),
+                    )
                 };
                 let place = status.rule.map_or(tree.rules.len(), |rule| rule.index);
                 self.0[tree.index][place].get_or_init(|| stats.of_path(path().as_bytes()))
             });
-            for (count, amount) in
-                counts.iter().zip(hits(status, settings)).filter(|(_, amount)| *amount > 0)
+            for (count, amount) in counts
+                .iter()
+                .zip(hits(status, settings))
+                .filter(|(_, amount)| *amount > 0)
             {
                 count.fetch_add(amount, Ordering::Relaxed);
             }
@@ -202,7 +237,10 @@ fn hits(status: &TreeStatus, settings: &TreeSettings) -> [u64; 6] {
     let limit = status.pace.map_or(0, |pace| u64::from(pace.requests));
     let near = (limit as f32 * settings.near_limit_ratio) as u64;
     let between = |low: u64, high: u64| {
-        status.reached.min(high).saturating_sub(status.reached.saturating_sub(status.hits).max(low))
+        status
+            .reached
+            .min(high)
+            .saturating_sub(status.reached.saturating_sub(status.hits).max(low))
     };
     let over = between(limit, u64::MAX);
     [

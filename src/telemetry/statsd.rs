@@ -48,7 +48,10 @@ impl Statsd {
             .filter(|name| added(name) > 0)
             .map(|name| format!("{name}{tags}:{}|c\n", added(name)));
         let timers = timings.iter().map(|took| {
-            format!("{RESPONSE_TIME}{tags}:{:.3}|ms|@{sampled}\n", took.as_secs_f64() * 1e3)
+            format!(
+                "{RESPONSE_TIME}{tags}:{:.3}|ms|@{sampled}\n",
+                took.as_secs_f64() * 1e3
+            )
         });
         let lines: Vec<String> = counters.chain(timers).collect();
         if lines.is_empty() {
@@ -73,8 +76,12 @@ impl Statsd {
         let mut addresses: Vec<_> = tokio::net::lookup_host(&self.address).await?.collect();
         addresses.sort_unstable();
         let address = addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket =
-            UdpSocket::bind(if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
+        let socket = UdpSocket::bind(if address.is_ipv4() {
+            "0.0.0.0:0"
+        } else {
+            "[::]:0"
+        })
+        .await?;
         for line in lines {
             socket.send_to(line.as_bytes(), address).await?;
         }

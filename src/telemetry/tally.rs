@@ -32,7 +32,10 @@ pub struct Tally {
 
 impl Tally {
     pub(super) fn new(policy: Arc<Policy>) -> Self {
-        Self { policy, counts: Mutex::default() }
+        Self {
+            policy,
+            counts: Mutex::default(),
+        }
     }
 
     pub fn count(&self, series: Series) {
@@ -46,7 +49,12 @@ impl Tally {
     /// Moves the counts to the current recorder, and the times to `totals`.
     pub(super) fn export(&self, totals: &mut Latencies) {
         let (counts, times) = std::mem::take(&mut *self.counts.lock());
-        counts.iter().for_each(|(series, calls)| series.export(*calls, &self.policy));
-        totals.iter_mut().zip(&times).for_each(|(total, own)| total.add(own));
+        counts
+            .iter()
+            .for_each(|(series, calls)| series.export(*calls, &self.policy));
+        totals
+            .iter_mut()
+            .zip(&times)
+            .for_each(|(total, own)| total.add(own));
     }
 }

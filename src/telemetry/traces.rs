@@ -28,8 +28,10 @@ pub fn start_tracing(mut collector: reqwest::Url) -> io::Result<SdkTracerProvide
         .build()
         .map_err(io::Error::other)?;
     let service = Resource::builder().with_service_name("weir").build();
-    let provider =
-        SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(service).build();
+    let provider = SdkTracerProvider::builder()
+        .with_batch_exporter(exporter)
+        .with_resource(service)
+        .build();
     TRACER.get_or_init(|| provider.tracer("weir"));
     Ok(provider)
 }
@@ -38,16 +40,26 @@ pub fn traced<B, F: Future, S: FnOnce(http::Request<B>) -> F>(
     call: http::Request<B>,
     serve: S,
 ) -> impl Future<Output = F::Output> + use<B, F, S> {
-    match TRACER.get().and_then(|tracer| continued(tracer, call.headers())) {
+    match TRACER
+        .get()
+        .and_then(|tracer| continued(tracer, call.headers()))
+    {
         None => Either::Left(serve(call)),
         Some(context) => Either::Right(serve(call).with_context(context)),
     }
 }
 
 fn continued(tracer: &SdkTracer, headers: &http::HeaderMap) -> Option<Context> {
-    let text = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
-    let carried: std::collections::HashMap<_, _> =
-        [text("traceparent")?].into_iter().chain(text("tracestate")).collect();
+    let text = |name: &str| {
+        Some((
+            name.to_owned(),
+            headers.get(name)?.to_str().ok()?.to_owned(),
+        ))
+    };
+    let carried: std::collections::HashMap<_, _> = [text("traceparent")?]
+        .into_iter()
+        .chain(text("tracestate"))
+        .collect();
     let parent = TraceContextPropagator::new().extract(&carried);
     let is_sampled = parent.span().span_context().is_sampled();
     is_sampled.then(|| {
@@ -70,11 +82,18 @@ pub fn describe_span(decision: &Decision) {
         ("weir.domain", decision.domain.map(|domain| &*domain.name)),
         ("weir.route", decision.route.map(|route| &*route.name)),
         ("weir.result", Some(decision.result())),
-        ("weir.limit", refusal.and_then(|refusal| refusal.limit).map(|limit| &*limit.name)),
+        (
+            "weir.limit",
+            refusal
+                .and_then(|refusal| refusal.limit)
+                .map(|limit| &*limit.name),
+        ),
     ];
     get_active_span(|span| {
         span.set_attributes(
-            texts.into_iter().filter_map(|(key, text)| Some(KeyValue::new(key, text?.to_owned()))),
+            texts
+                .into_iter()
+                .filter_map(|(key, text)| Some(KeyValue::new(key, text?.to_owned()))),
         );
         span.set_attribute(KeyValue::new("weir.degraded", decision.degraded));
     });

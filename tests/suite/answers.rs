@@ -5,7 +5,10 @@ use weir::time::{MILLISECOND, SECOND};
 
 use crate::support::rig::{Rig, StoreKind};
 
-on_both_stores!(a_refusal_says_who_and_for_how_long, waiting_the_retry_after_is_enough);
+on_both_stores!(
+    a_refusal_says_who_and_for_how_long,
+    waiting_the_retry_after_is_enough
+);
 
 async fn a_refusal_says_who_and_for_how_long(store: StoreKind) {
     let policy = "
@@ -19,8 +22,14 @@ async fn a_refusal_says_who_and_for_how_long(store: StoreKind) {
     rig.passes(30, "tenant=now").await;
 
     let refused = rig.check("tenant=earlier").await;
-    assert_eq!(refused.header("content-type"), Some("application/problem+json"));
-    assert_eq!(refused.header("ratelimit"), Some(r#""Steady";r=30;t=0, "Hourly";r=0;t=2370"#));
+    assert_eq!(
+        refused.header("content-type"),
+        Some("application/problem+json")
+    );
+    assert_eq!(
+        refused.header("ratelimit"),
+        Some(r#""Steady";r=30;t=0, "Hourly";r=0;t=2370"#)
+    );
     assert_eq!(refused.retry_after(), Some(2370));
     let expected = json!({
         "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
@@ -58,7 +67,10 @@ async fn waiting_the_retry_after_is_enough(store: StoreKind) {
         "window: N/Ps, style: weighted",
         "concurrent: N, hold: Ps",
     ];
-    let (rig, mut random) = (Rig::start(store, "limits: []").await, fastrand::Rng::with_seed(17));
+    let (rig, mut random) = (
+        Rig::start(store, "limits: []").await,
+        fastrand::Rng::with_seed(17),
+    );
     let mut refusals = 0;
     for round in 0..40 {
         let limits = (0..random.usize(1..4)).map(|index| {
@@ -74,12 +86,20 @@ async fn waiting_the_retry_after_is_enough(store: StoreKind) {
         for _ in 0..25 {
             let call = format!("user={round} cost={}", random.u32(0..=10));
             rig.advance(random.u64(..900 * MILLISECOND));
-            let Some(wait) = rig.check(&call).await.retry_after() else { continue };
+            let Some(wait) = rig.check(&call).await.retry_after() else {
+                continue;
+            };
             refusals += 1;
             rig.advance((wait - 1) * SECOND);
-            assert!(!rig.check(&call).await.passed(), "{policy}: {wait} s was longer than needed");
+            assert!(
+                !rig.check(&call).await.passed(),
+                "{policy}: {wait} s was longer than needed"
+            );
             rig.advance(SECOND);
-            assert!(rig.check(&call).await.passed(), "{policy}: {wait} s was not enough");
+            assert!(
+                rig.check(&call).await.passed(),
+                "{policy}: {wait} s was not enough"
+            );
         }
     }
     assert!(refusals > 200, "only {refusals} refusals were tried");
@@ -102,7 +122,10 @@ async fn default_headers_follow_draft_11_and_hide_capacity() {
         passed.header("ratelimit"),
         Some(r#""api";r=1;t=6, "jobs";r=3;t=60, "blink";r=49;t=1"#)
     );
-    assert_eq!((passed.retry_after(), passed.header("x-ratelimit-limit")), (None, None));
+    assert_eq!(
+        (passed.retry_after(), passed.header("x-ratelimit-limit")),
+        (None, None)
+    );
     assert!(!passed.text.contains("guard"));
 }
 
@@ -112,11 +135,18 @@ async fn other_header_styles_are_a_setting() {
     let cases: [(&str, &[Header]); 7] = [
         (
             "ietf_draft: 12",
-            &[("ratelimit", Some(r#""api";a=0;w=6, "jobs";a=2;w=60, "blink";a=48;w=1"#))],
+            &[(
+                "ratelimit",
+                Some(r#""api";a=0;w=6, "jobs";a=2;w=60, "blink";a=48;w=1"#),
+            )],
         ),
         (
             "ietf_draft: none",
-            &[("ratelimit", None), ("ratelimit-policy", None), ("retry-after", Some("6"))],
+            &[
+                ("ratelimit", None),
+                ("ratelimit-policy", None),
+                ("retry-after", Some("6")),
+            ],
         ),
         (
             "ietf_draft: 3",
@@ -143,8 +173,14 @@ async fn other_header_styles_are_a_setting() {
                 ("x-ratelimit-reset", Some("6")),
             ],
         ),
-        ("headers: [stripe]", &[("stripe-rate-limited-reason", Some("global-rate"))]),
-        ("reason_header: Acme-Reason", &[("acme-reason", Some("global-rate"))]),
+        (
+            "headers: [stripe]",
+            &[("stripe-rate-limited-reason", Some("global-rate"))],
+        ),
+        (
+            "reason_header: Acme-Reason",
+            &[("acme-reason", Some("global-rate"))],
+        ),
     ];
     for (setting, headers) in cases {
         let rig = Rig::in_memory(&format!("{setting}{LAYERS}")).await;
@@ -160,7 +196,10 @@ async fn other_header_styles_are_a_setting() {
 async fn a_cost_that_can_never_fit_says_so() {
     let rig = Rig::in_memory(LAYERS).await;
     let refused = rig.check("tenant=a cost=3").await;
-    assert_eq!((refused.refusal(), refused.retry_after()), ((429, "too_large", "api"), None));
+    assert_eq!(
+        (refused.refusal(), refused.retry_after()),
+        ((429, "too_large", "api"), None)
+    );
     let detail = "The limit api can never fit this call, so waiting will not help. It counts 3, and one call may count at most 2.";
     assert_eq!(refused.body["detail"], detail);
     assert_eq!(rig.passes(1, "tenant=a cost=2").await, 1);
@@ -195,9 +234,13 @@ async fn each_cause_has_its_own_series() {
           - { name: s, per: s, rate: 1/h, capacity: true }
           - { name: b, when: { b: a }, deny: true }";
     let rig = Rig::in_memory(policy).await;
-    for (limit, cause) in
-        [("r", "rate"), ("c", "concurrency"), ("q", "quota"), ("s", "shed"), ("b", "blocked")]
-    {
+    for (limit, cause) in [
+        ("r", "rate"),
+        ("c", "concurrency"),
+        ("q", "quota"),
+        ("s", "shed"),
+        ("b", "blocked"),
+    ] {
         let passed = rig.passes(3, &format!("route=search {limit}=a")).await;
         let query = format!(
             "weir_decisions_total domain=api route=search result=refused cause={cause} limit={limit}"
@@ -205,7 +248,10 @@ async fn each_cause_has_its_own_series() {
         assert_eq!(rig.metric(&query).await, 3.0 - passed as f64, "{cause}");
     }
     assert_eq!(rig.metric("weir_decisions_total result=allowed").await, 4.0);
-    assert_eq!(rig.metric("weir_decision_duration_seconds_count").await, 15.0);
+    assert_eq!(
+        rig.metric("weir_decision_duration_seconds_count").await,
+        15.0
+    );
     assert_eq!(rig.metric("weir_store_duration_seconds_count").await, 12.0);
 }
 
@@ -214,10 +260,18 @@ async fn json_is_read_as_programs_write_it() {
     let rig = Rig::in_memory("limits: [{ name: api, per: user, window: 100/h }]").await;
     let check = async |attributes: &str| {
         rig.next()
-            .post("/v1/check", format!(r#"{{"domain":"api","attributes":{attributes}}}"#))
+            .post(
+                "/v1/check",
+                format!(r#"{{"domain":"api","attributes":{attributes}}}"#),
+            )
             .await
     };
-    assert_eq!(check(r#"{"user":12345678901234567890123,"cost":5.0}"#).await.left("api"), 95);
+    assert_eq!(
+        check(r#"{"user":12345678901234567890123,"cost":5.0}"#)
+            .await
+            .left("api"),
+        95
+    );
     assert_eq!(
         check(r#"{"user":"\u00312345678901234567890123","cost":"5","plan":null}"#)
             .await
@@ -232,13 +286,25 @@ async fn json_is_read_as_programs_write_it() {
         r#"{"user":"a","cost":-1}"#,
         r#"{"x":1,"x":2}"#,
     ] {
-        assert_eq!(check(refused).await.refusal(), (429, "invalid", ""), "{refused}");
+        assert_eq!(
+            check(refused).await.refusal(),
+            (429, "invalid", ""),
+            "{refused}"
+        );
     }
     assert_eq!(
-        check(&json!({ "user": "a".repeat(2 << 20) }).to_string()).await.refusal(),
+        check(&json!({ "user": "a".repeat(2 << 20) }).to_string())
+            .await
+            .refusal(),
         (429, "invalid", "")
     );
     assert_eq!(check(r#"{"user":{"id":1}}"#).await.status, 400);
-    let misspelt = rig.next().post("/v1/check", r#"{"domain":"api","atributes":{}}"#).await;
-    assert!(misspelt.status == 400 && misspelt.text.contains("atributes"), "{misspelt:?}");
+    let misspelt = rig
+        .next()
+        .post("/v1/check", r#"{"domain":"api","atributes":{}}"#)
+        .await;
+    assert!(
+        misspelt.status == 400 && misspelt.text.contains("atributes"),
+        "{misspelt:?}"
+    );
 }

@@ -21,7 +21,10 @@ async fn slots_come_back(store: StoreKind) {
     let (a, b) = (rig.check("tenant=t").await, rig.check("tenant=t").await);
     assert!(a.passed() && b.passed());
     let c = rig.check("tenant=t").await;
-    assert_eq!((c.refusal(), c.retry_after()), ((429, "concurrency", "jobs"), Some(5)));
+    assert_eq!(
+        (c.refusal(), c.retry_after()),
+        ((429, "concurrency", "jobs"), Some(5))
+    );
 
     assert_eq!(rig.finish(&a, "").await.body["repeated"], false);
     assert_eq!(rig.finish(&a, "").await.body["repeated"], true);
@@ -39,7 +42,10 @@ async fn layers_agree(store: StoreKind) {
     let policy = "limits: [{ name: once, per: tenant, concurrent: 1, hold: 1h }, { name: minute, per: tenant, window: 2/min }]";
     let rig = Rig::start(store, policy).await;
     let a = rig.check("tenant=t").await;
-    assert_eq!(rig.check("tenant=t").await.refusal(), (429, "concurrency", "once"));
+    assert_eq!(
+        rig.check("tenant=t").await.refusal(),
+        (429, "concurrency", "once")
+    );
     rig.finish(&a, "").await;
     let c = rig.check("tenant=t").await;
     assert_eq!((c.status, c.left("minute")), (200, 0));
@@ -61,16 +67,27 @@ async fn a_late_finish_frees_nobody_elses_slot(store: StoreKind) {
 }
 
 async fn renew(rig: &Rig, checked: &Answer) -> Answer {
-    rig.next().post("/v1/renew", json!({ "ticket": checked.ticket() })).await
+    rig.next()
+        .post("/v1/renew", json!({ "ticket": checked.ticket() }))
+        .await
 }
 
 async fn long_work_renews_its_slot(store: StoreKind) {
-    let rig =
-        Rig::start(store, "limits: [{ name: jobs, per: tenant, concurrent: 1, hold: 5s }]").await;
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: jobs, per: tenant, concurrent: 1, hold: 5s }]",
+    )
+    .await;
     let long = rig.check("tenant=t").await;
     for _ in 0..5 {
         rig.advance(4 * SECOND);
-        assert_eq!((renew(&rig, &long).await.status, rig.passes(1, "tenant=t").await), (200, 0));
+        assert_eq!(
+            (
+                renew(&rig, &long).await.status,
+                rig.passes(1, "tenant=t").await
+            ),
+            (200, 0)
+        );
     }
     assert_eq!(rig.finish(&long, "").await.body["repeated"], false);
     assert_eq!(renew(&rig, &long).await.refusal(), (410, "closed", ""));
@@ -83,7 +100,11 @@ async fn long_work_renews_its_slot(store: StoreKind) {
 
 /// More holders than get a slice each, and more tickets than share a ledger.
 async fn many_holders_each_free_one(store: StoreKind) {
-    let rig = Rig::start(store, "limits: [{ name: jobs, per: tenant, concurrent: 400 }]").await;
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: jobs, per: tenant, concurrent: 400 }]",
+    )
+    .await;
     let mut holders = Vec::new();
     for _ in 0..400 {
         holders.push(rig.check("tenant=t").await);

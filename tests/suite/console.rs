@@ -43,7 +43,13 @@ impl Browser {
     }
 
     async fn post(&self, path: &str, body: Value) -> Value {
-        let ask = || Answer::to(http_client().post(format!("{}{path}", self.session)).json(&body));
+        let ask = || {
+            Answer::to(
+                http_client()
+                    .post(format!("{}{path}", self.session))
+                    .json(&body),
+            )
+        };
         let mut answer = ask().await;
         if answer.status != 200 {
             // The live page reloads itself, which can abort a command.
@@ -54,7 +60,8 @@ impl Browser {
     }
 
     async fn run(&self, script: &str) -> Value {
-        self.post("/execute/sync", json!({ "script": script, "args": [] })).await
+        self.post("/execute/sync", json!({ "script": script, "args": [] }))
+            .await
     }
 
     async fn text(&self) -> String {
@@ -70,7 +77,8 @@ impl Browser {
     /// Returns the page's colour.
     async fn look(&self, name: &str, scheme: &str) -> Value {
         let cdp = async |cmd: &str, params| {
-            self.post("/goog/cdp/execute", json!({ "cmd": cmd, "params": params })).await
+            self.post("/goog/cdp/execute", json!({ "cmd": cmd, "params": params }))
+                .await
         };
         cdp(
             "Emulation.setEmulatedMedia",
@@ -78,14 +86,18 @@ impl Browser {
         )
         .await;
         if let Ok(folder) = std::env::var("WEIR_TEST_SCREENSHOTS") {
-            let picture =
-                cdp("Page.captureScreenshot", json!({ "captureBeyondViewport": true })).await;
+            let picture = cdp(
+                "Page.captureScreenshot",
+                json!({ "captureBeyondViewport": true }),
+            )
+            .await;
             let png = base64::engine::general_purpose::STANDARD
                 .decode(picture["data"].as_str().unwrap())
                 .unwrap();
             std::fs::write(format!("{folder}/{name}-{scheme}.png"), png).unwrap();
         }
-        self.run("return getComputedStyle(document.body).backgroundColor").await
+        self.run("return getComputedStyle(document.body).backgroundColor")
+            .await
     }
 }
 
@@ -106,7 +118,10 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
     );
     let (redis, browser) = (Redis::start(), Browser::start().await);
     let replicas = [(); 2].map(|()| {
-        Weir::start(&policy, &[&format!("--redis={}", redis.url()), "--redis-timeout=2s"])
+        Weir::start(
+            &policy,
+            &[&format!("--redis={}", redis.url()), "--redis-timeout=2s"],
+        )
     });
     let clients = replicas.each_ref().map(Client::of);
     clients[0]
@@ -148,7 +163,10 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
     assert!(
         text.contains("address #") && !text.contains("203.0.113") && !text.contains("sk_secret")
     );
-    assert_ne!(browser.look("console", "dark").await, browser.look("console", "light").await);
+    assert_ne!(
+        browser.look("console", "dark").await,
+        browser.look("console", "light").await
+    );
     assert!(
         browser
             .open(&format!("{console}/policy"))
@@ -162,15 +180,26 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
                 .to_owned(),
             "read by nothing tennant",
         ),
-        (format!("document.forms[1].tenant.value = '{MARKUP}'; usage.click()"), "hourly 40/h 34 6"),
+        (
+            format!("document.forms[1].tenant.value = '{MARKUP}'; usage.click()"),
+            "hourly 40/h 34 6",
+        ),
     ] {
         browser.open(&format!("{console}/ask")).await;
         browser.run(&fill).await;
-        within(5, expected, async || browser.text().await.contains(expected)).await;
+        within(5, expected, async || {
+            browser.text().await.contains(expected)
+        })
+        .await;
     }
     browser.look("ask", "light").await;
 
-    let logs = || replicas.iter().map(|replica| replica.process.output()).collect::<String>();
+    let logs = || {
+        replicas
+            .iter()
+            .map(|replica| replica.process.output())
+            .collect::<String>()
+    };
     within(10, "the first refusal is announced", async || {
         logs().contains("first_refusal") && logs().contains("would refuse")
     })
@@ -182,19 +211,36 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
     );
     drop(redis);
     within(10, "the outage shows", async || {
-        browser.open(&console).await.contains("The store is unusable")
+        browser
+            .open(&console)
+            .await
+            .contains("The store is unusable")
     })
     .await;
 
     let folder = TempDir::new().unwrap();
     let log = crate::replay::log_with_a_looper().replace("203.0.113.66", MARKUP);
-    let [log, report] = [write(folder.path(), "log", &log), folder.path().join("report.html")]
-        .map(|path| path.display().to_string());
-    assert_eq!(weir(&["replay", "config/example.yaml", &log, "--html", &report]).0, Some(0));
-    assert!(
-        browser.open(&format!("file://{report}")).await.contains(&format!("{MARKUP} 3000 2940"))
+    let [log, report] = [
+        write(folder.path(), "log", &log),
+        folder.path().join("report.html"),
+    ]
+    .map(|path| path.display().to_string());
+    assert_eq!(
+        weir(&["replay", "config/example.yaml", &log, "--html", &report]).0,
+        Some(0)
     );
-    assert_eq!(browser.run("return document.querySelectorAll('svg').length").await, 2);
+    assert!(
+        browser
+            .open(&format!("file://{report}"))
+            .await
+            .contains(&format!("{MARKUP} 3000 2940"))
+    );
+    assert_eq!(
+        browser
+            .run("return document.querySelectorAll('svg').length")
+            .await,
+        2
+    );
     browser.look("replay", "light").await;
     http_client().delete(&browser.session).send().await.unwrap();
 }
@@ -215,6 +261,10 @@ async fn only_the_console_takes_the_token_as_a_password() {
         let request = http_client()
             .get(format!("http://127.0.0.1:{}/{path}", running.admin))
             .basic_auth("any", Some(password));
-        assert_eq!(Answer::to(request).await.status, status, "{path} {password}");
+        assert_eq!(
+            Answer::to(request).await.status,
+            status,
+            "{path} {password}"
+        );
     }
 }

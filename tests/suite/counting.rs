@@ -39,7 +39,10 @@ async fn a_changed_limit_applies_to_the_same_count(store: StoreKind) {
         "concurrent: N",
     ] {
         let policy = |count: &str| {
-            format!("limits: [{{ name: hourly, per: tenant, {} }}]", size.replace('N', count))
+            format!(
+                "limits: [{{ name: hourly, per: tenant, {} }}]",
+                size.replace('N', count)
+            )
         };
         let rig = Rig::start(store, &policy("4")).await;
         assert_eq!(rig.passes(15, "tenant=birch").await, 4, "{size}");
@@ -60,7 +63,10 @@ async fn windows_have_any_length(store: StoreKind) {
     rig.at("12:00:04");
     assert_eq!(rig.passes(3, "short=a").await, 3);
     let fourth = rig.check("short=a").await;
-    assert_eq!((fourth.status, &fourth.limit("short")["reset"]), (429, &6.into()));
+    assert_eq!(
+        (fourth.status, &fourth.limit("short")["reset"]),
+        (429, &6.into())
+    );
 
     rig.at("12:01:00");
     assert_eq!(rig.passes(20, "long=a").await, 20);
@@ -80,10 +86,17 @@ async fn burst_and_sustained_limits_combine(store: StoreKind) {
 }
 
 async fn a_sliding_window_has_no_edge(store: StoreKind) {
-    let rig = Rig::start(store, "limits: [{ name: minute, per: user, window: 10/min }]").await;
-    for (when, expected) in
-        [("12:00:59", 10), ("12:01:00", 0), ("12:01:58.999", 0), ("12:02:00", 10)]
-    {
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: minute, per: user, window: 10/min }]",
+    )
+    .await;
+    for (when, expected) in [
+        ("12:00:59", 10),
+        ("12:01:00", 0),
+        ("12:01:58.999", 0),
+        ("12:02:00", 10),
+    ] {
         rig.at(when);
         assert_eq!(rig.passes(12, "user=a").await, expected, "{when}");
     }
@@ -102,8 +115,11 @@ async fn a_weighted_window_fades(store: StoreKind) {
 }
 
 async fn a_bucket_refills_under_pressure(store: StoreKind) {
-    let rig =
-        Rig::start(store, "limits: [{ name: bucket, per: user, rate: 1/2s, burst: 5 }]").await;
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: bucket, per: user, rate: 1/2s, burst: 5 }]",
+    )
+    .await;
     assert_eq!(rig.passes(6, "user=a").await, 5);
     rig.advance(500 * MILLISECOND);
     let mut passed_at = Vec::new();
@@ -158,27 +174,40 @@ async fn replicas_with_skewed_clocks_agree() {
 }
 
 async fn a_month_follows_the_calendar(store: StoreKind) {
-    let rig = Rig::start(store, "limits: [{ name: monthly, per: tenant, quota: 2/month }]").await;
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: monthly, per: tenant, quota: 2/month }]",
+    )
+    .await;
     rig.at("2028-02-01T00:00:00");
     assert_eq!(rig.passes(3, "tenant=a").await, 2);
     rig.at("2028-02-29T23:59:00");
     let refused = rig.check("tenant=a").await;
     assert_eq!(refused.refusal(), (429, "quota", "monthly"));
-    assert_eq!((&refused.limit("monthly")["reset"], refused.retry_after()), (&60.into(), Some(60)));
+    assert_eq!(
+        (&refused.limit("monthly")["reset"], refused.retry_after()),
+        (&60.into(), Some(60))
+    );
     rig.at("2028-03-01T00:00:00");
     assert_eq!(rig.passes(3, "tenant=a").await, 2);
 }
 
 async fn days_weeks_and_years_follow_the_calendar(store: StoreKind) {
     // The rig starts on a Monday.
-    for (cycle, next) in [("day", "2028-01-11"), ("week", "2028-01-17"), ("year", "2029-01-01")] {
+    for (cycle, next) in [
+        ("day", "2028-01-11"),
+        ("week", "2028-01-17"),
+        ("year", "2029-01-01"),
+    ] {
         let rig = Rig::start(
             store,
             &format!("limits: [{{ name: quota, per: tenant, quota: 1/{cycle} }}]"),
         )
         .await;
         assert_eq!(rig.passes(2, "tenant=a").await, 1);
-        rig.store.clock.set(crate::support::rig::time(&format!("{next}T00:00:00")) - 1);
+        rig.store
+            .clock
+            .set(crate::support::rig::time(&format!("{next}T00:00:00")) - 1);
         assert_eq!(rig.passes(1, "tenant=a").await, 0, "{cycle}");
         rig.advance(1);
         assert_eq!(rig.passes(2, "tenant=a").await, 1, "{cycle}");
@@ -193,8 +222,11 @@ async fn time_that_steps_back_grants_nothing(store: StoreKind) {
         "window: 3/min, style: weighted",
         "quota: 3/day",
     ] {
-        let rig =
-            Rig::start(store, &format!("limits: [{{ name: limit, per: user, {size} }}]")).await;
+        let rig = Rig::start(
+            store,
+            &format!("limits: [{{ name: limit, per: user, {size} }}]"),
+        )
+        .await;
         rig.at("00:00:01");
         assert_eq!(rig.passes(2, "user=a").await, 2);
         rig.at("2028-01-09T23:50:00");
@@ -214,13 +246,31 @@ async fn routes_set_the_cost(store: StoreKind) {
           - { name: object, per: [tenant, object], routes: update, window: 2/h, counts: requests }";
     let rig = Rig::start(store, policy).await;
     let first = rig.check("tenant=a method=POST path=/payments/p1").await;
-    assert_eq!((first.left("points"), first.left("calls"), first.left("object")), (95, 99, 1));
-    assert_eq!(rig.passes(3, "tenant=a method=POST path=/payments/p1").await, 1);
     assert_eq!(
-        rig.check("tenant=a route=update path=/payments/p2 method=POST").await.left("points"),
+        (
+            first.left("points"),
+            first.left("calls"),
+            first.left("object")
+        ),
+        (95, 99, 1)
+    );
+    assert_eq!(
+        rig.passes(3, "tenant=a method=POST path=/payments/p1")
+            .await,
+        1
+    );
+    assert_eq!(
+        rig.check("tenant=a route=update path=/payments/p2 method=POST")
+            .await
+            .left("points"),
         85
     );
-    assert_eq!(rig.check("tenant=a route=update cost=20").await.left("points"), 65);
+    assert_eq!(
+        rig.check("tenant=a route=update cost=20")
+            .await
+            .left("points"),
+        65
+    );
 
     let unlisted = rig.check("tenant=a method=GET path=/payments/p1").await;
     assert_eq!(

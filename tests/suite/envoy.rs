@@ -42,25 +42,42 @@ async fn passes_and_refusals_carry_their_headers() {
         (passed.status, &*passed.text, passed.header("content-type")),
         (200, "from the app", Some("text/plain; charset=utf-8"))
     );
-    assert_eq!(passed.header("ratelimit-policy"), Some(r#""hourly";q=6;w=3600"#));
+    assert_eq!(
+        passed.header("ratelimit-policy"),
+        Some(r#""hourly";q=6;w=3600"#)
+    );
     assert_eq!(passed.header("ratelimit"), Some(r#""hourly";r=5;t=3600"#));
 
-    assert_eq!(statuses(&gateway, 6, "GET /", Some("acme")).await, [200, 200, 200, 200, 200, 429]);
+    assert_eq!(
+        statuses(&gateway, 6, "GET /", Some("acme")).await,
+        [200, 200, 200, 200, 200, 429]
+    );
     let refused = gateway.send("GET /", Some("acme")).await;
     assert_eq!(
         (refused.refusal(), refused.header("content-type")),
         ((429, "rate", "hourly"), Some("application/problem+json"))
     );
     assert!((3590..=3660).contains(&refused.retry_after().unwrap()));
-    assert!(refused.header("ratelimit").unwrap().starts_with(r#""hourly";r=0;t="#));
+    assert!(
+        refused
+            .header("ratelimit")
+            .unwrap()
+            .starts_with(r#""hourly";r=0;t="#)
+    );
     for replica in &gateway.replicas {
         assert!(
-            crate::support::client::Client::of(replica).metric("weir_decisions_total").await > 0.0,
+            crate::support::client::Client::of(replica)
+                .metric("weir_decisions_total")
+                .await
+                > 0.0,
             "both replicas serve"
         );
     }
 
-    assert_eq!(statuses(&gateway, 2, "GET /busy", Some("birch")).await, [200, 503]);
+    assert_eq!(
+        statuses(&gateway, 2, "GET /busy", Some("birch")).await,
+        [200, 503]
+    );
 }
 
 #[tokio::test]
@@ -84,7 +101,11 @@ async fn a_slot_is_freed_when_the_stream_ends() {
     // Neither the refusal nor the hang-up led to a call that was taken for a request.
     let last = gateway.send("GET /slow", Some("acme")).await;
     assert!(
-        last.passed() && last.header("ratelimit").unwrap().starts_with(r#""hourly";r=3;"#),
+        last.passed()
+            && last
+                .header("ratelimit")
+                .unwrap()
+                .starts_with(r#""hourly";r=3;"#),
         "{last:?}"
     );
     assert_eq!(gateway.metric("weir_decisions_total").await, 4.0);
@@ -103,15 +124,19 @@ async fn forged_headers_gain_nothing() {
             "x-tenant",
             "weir.ticket",
         ];
-        let request = forged.iter().fold(gateway.request("GET /", None), |request, name| {
-            request.header(*name, format!("203.0.113.{attempt}"))
-        });
+        let request = forged
+            .iter()
+            .fold(gateway.request("GET /", None), |request, name| {
+                request.header(*name, format!("203.0.113.{attempt}"))
+            });
         statuses.push(Answer::to(request).await.status);
     }
     assert_eq!(statuses, [200, 200, 200, 200, 429, 429]);
     assert_eq!(
         Answer::to(
-            gateway.request("GET /", None).bearer_auth(token("acme", b"not the issuer's key"))
+            gateway
+                .request("GET /", None)
+                .bearer_auth(token("acme", b"not the issuer's key"))
         )
         .await
         .status,
@@ -122,7 +147,10 @@ async fn forged_headers_gain_nothing() {
 #[tokio::test]
 async fn a_byte_that_is_not_utf8_is_counted() {
     // The shipped file sends no free-form header, so this test has it send one in place of the path.
-    for (header, target) in [(None, &b"/items/%FF"[..]), (Some(&b"x-item: \xff\r\n"[..]), b"/")] {
+    for (header, target) in [
+        (None, &b"/items/%FF"[..]),
+        (Some(&b"x-item: \xff\r\n"[..]), b"/"),
+    ] {
         let changes = [(
             r#"header_name: ":path", descriptor_key: path"#,
             "header_name: x-item, descriptor_key: item".to_owned(),
@@ -162,14 +190,20 @@ async fn routes_fail_open_or_closed() {
         [200, 200, 200, 200, 200, 200, 429, 429]
     );
     let closed = gateway.send("POST /v1/login", Some("birch")).await;
-    assert_eq!((closed.refusal(), closed.retry_after()), ((503, "store_failure", ""), Some(1)));
+    assert_eq!(
+        (closed.refusal(), closed.retry_after()),
+        ((503, "store_failure", ""), Some(1))
+    );
     gateway.redis.process.signal(Signal::CONT);
     within(5, "the closed route opens", async || {
         gateway.send("POST /v1/login", Some("birch")).await.passed()
     })
     .await;
 
-    gateway.replicas.iter_mut().for_each(|replica| replica.process.kill());
+    gateway
+        .replicas
+        .iter_mut()
+        .for_each(|replica| replica.process.kill());
     assert_eq!(gateway.send("GET /", Some("acme")).await.status, 200);
     for path in [
         "/v1/login",
@@ -182,7 +216,10 @@ async fn routes_fail_open_or_closed() {
         "/v1/%20login",
         "/v1/payments/p1",
     ] {
-        let status = gateway.send(&format!("POST {path}"), Some("birch")).await.status;
+        let status = gateway
+            .send(&format!("POST {path}"), Some("birch"))
+            .await
+            .status;
         assert!(status == 503 || status == 404, "{path} got {status}");
     }
 }
@@ -194,15 +231,27 @@ async fn example() -> Gateway {
 #[tokio::test]
 async fn the_example_policy_serves_the_example_gateway() {
     let gateway = example().await;
-    assert_eq!(statuses(&gateway, 2, "GET /v1/reports/sales", None).await, [200, 429]);
+    assert_eq!(
+        statuses(&gateway, 2, "GET /v1/reports/sales", None).await,
+        [200, 429]
+    );
     let paid = gateway.send("POST /v1/payments/p1", Some("acme")).await;
-    assert!(paid.header("ratelimit").unwrap().starts_with(r#""global-rate";r=1995;"#), "{paid:?}");
+    assert!(
+        paid.header("ratelimit")
+            .unwrap()
+            .starts_with(r#""global-rate";r=1995;"#),
+        "{paid:?}"
+    );
     gateway.until_finished(1).await;
 }
 
 fn left(answer: &Answer, limit: &str) -> u64 {
-    let item =
-        answer.header("ratelimit").unwrap().split(&format!("\"{limit}\";r=")).nth(1).unwrap();
+    let item = answer
+        .header("ratelimit")
+        .unwrap()
+        .split(&format!("\"{limit}\";r="))
+        .nth(1)
+        .unwrap();
     item.split(';').next().unwrap().parse().unwrap()
 }
 
@@ -211,28 +260,44 @@ async fn tokens_are_reserved_and_settled() {
     let gateway = example().await;
     let mut spent = 0;
     // Without an amount that weir can read, the estimate of 4,000 stays.
-    for (calls, (query, counted)) in
-        [("tokens=150", 150), ("tokens=9000", 9_000), ("", 4_000), ("tokens=lots", 4_000)]
-            .into_iter()
-            .enumerate()
+    for (calls, (query, counted)) in [
+        ("tokens=150", 150),
+        ("tokens=9000", 9_000),
+        ("", 4_000),
+        ("tokens=lots", 4_000),
+    ]
+    .into_iter()
+    .enumerate()
     {
-        let answer = gateway.send(&format!("POST /v1/chat?{query}"), Some("birch")).await;
+        let answer = gateway
+            .send(&format!("POST /v1/chat?{query}"), Some("birch"))
+            .await;
         assert_eq!(
-            (left(&answer, "model-tokens"), left(&answer, "global-concurrency")),
+            (
+                left(&answer, "model-tokens"),
+                left(&answer, "global-concurrency")
+            ),
             (2_996_000 - spent, 99),
             "{query}"
         );
         gateway.until_finished(calls + 1).await;
         spent += counted;
     }
-    let leaver =
-        tokio::spawn(Answer::to(gateway.request("POST /v1/chat?tokens=1&wait", Some("birch"))));
+    let leaver = tokio::spawn(Answer::to(
+        gateway.request("POST /v1/chat?tokens=1&wait", Some("birch")),
+    ));
     gateway.app.until_arrived(5).await;
     leaver.abort();
     gateway.until_finished(5).await;
 
-    let large = gateway.send("POST /v1/chat?tokens=5000000", Some("birch")).await;
-    assert_eq!(left(&large, "model-tokens"), 2_996_000 - spent - 4_000, "hanging up is not free");
+    let large = gateway
+        .send("POST /v1/chat?tokens=5000000", Some("birch"))
+        .await;
+    assert_eq!(
+        left(&large, "model-tokens"),
+        2_996_000 - spent - 4_000,
+        "hanging up is not free"
+    );
     gateway.until_finished(6).await;
     assert_eq!(
         gateway.send("POST /v1/chat", Some("birch")).await.refusal(),
@@ -255,7 +320,10 @@ async fn only_failed_logins_count() {
 
     // The hang-up counted as a failure, so four guesses are left, however many are sent at once.
     let guesses = join_all((0..20).map(|_| gateway.send("POST /v1/login?status=401", None))).await;
-    assert_eq!(guesses.iter().filter(|guess| guess.status == 401).count(), 4);
+    assert_eq!(
+        guesses.iter().filter(|guess| guess.status == 401).count(),
+        4
+    );
     gateway.until_finished(13).await;
     assert_eq!(
         gateway.send("POST /v1/login", None).await.refusal(),
@@ -274,14 +342,29 @@ async fn shaped_calls_are_released_at_the_rate() {
         )
     };
     let answers = join_all((0..15).map(timed)).await;
-    let mut released: Vec<u128> =
-        answers.iter().filter(|(status, _)| *status == 200).map(|(_, after)| *after).collect();
+    let mut released: Vec<u128> = answers
+        .iter()
+        .filter(|(status, _)| *status == 200)
+        .map(|(_, after)| *after)
+        .collect();
     released.sort_unstable();
     assert_eq!(
-        (released.len(), answers.iter().filter(|(status, _)| *status == 429).count()),
+        (
+            released.len(),
+            answers.iter().filter(|(status, _)| *status == 429).count()
+        ),
         (11, 4),
         "{answers:?}"
     );
-    assert!(released.iter().zip(0..).all(|(after, turn)| *after >= turn * 200), "{released:?}");
-    assert_eq!(gateway.metric("weir_decisions_total result=delayed").await, 10.0);
+    assert!(
+        released
+            .iter()
+            .zip(0..)
+            .all(|(after, turn)| *after >= turn * 200),
+        "{released:?}"
+    );
+    assert_eq!(
+        gateway.metric("weir_decisions_total result=delayed").await,
+        10.0
+    );
 }

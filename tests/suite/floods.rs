@@ -52,7 +52,12 @@ async fn under_a_hundredth_of_a_flood_reaches_redis() {
     let batches = rig.store.redis.as_ref().unwrap().calls_of("mget");
     assert!(batches < 100, "{batches}");
     assert!(client.metric(REPEATED).await > 9_900.0);
-    assert_eq!(client.metric("weir_decisions_total result=refused limit=hourly").await, 9_995.0);
+    assert_eq!(
+        client
+            .metric("weir_decisions_total result=refused limit=hourly")
+            .await,
+        9_995.0
+    );
     assert!(client.check("tenant=b").await.passed());
 }
 
@@ -62,7 +67,8 @@ async fn a_reset_or_a_refund_shows_at_once_here_and_soon_elsewhere() {
         let rig = flooded().await;
         let (here, elsewhere) = (rig.next(), rig.next());
         let answer = if is_reset {
-            here.admin("POST reset", json!({ "attributes": { "tenant": "a" } })).await
+            here.admin("POST reset", json!({ "attributes": { "tenant": "a" } }))
+                .await
         } else {
             let refund = json!({ "domain": "api", "attributes": { "tenant": "a", "cost": 5 } });
             here.post("/v1/refund", refund).await
@@ -79,19 +85,29 @@ async fn a_raised_limit_shows_at_once() {
     let rig = flooded().await;
     rig.set_policy(&HOURLY.replace("5/h", "8/h"));
     assert_eq!(rig.passes(150, "tenant=a").await, 3);
-    rig.set("PUT tenants/a/overrides/hourly", json!({ "value": "10/h" })).await;
+    rig.set("PUT tenants/a/overrides/hourly", json!({ "value": "10/h" }))
+        .await;
     assert_eq!(rig.passes(150, "tenant=a").await, 2);
 }
 
 #[tokio::test]
 async fn what_a_finish_can_free_is_always_asked_for() {
-    for limit in
-        ["concurrent: 1", "window: 1/h, counts: tokens", "window: 1/h, outcome: { status: 401 }"]
-    {
+    for limit in [
+        "concurrent: 1",
+        "window: 1/h, counts: tokens",
+        "window: 1/h, outcome: { status: 401 }",
+    ] {
         let policy = format!("limits: [{{ name: one, per: tenant, {limit} }}]");
-        let (rig, call) = (Rig::start(StoreKind::Redis, &policy).await, "tenant=a tokens=1");
+        let (rig, call) = (
+            Rig::start(StoreKind::Redis, &policy).await,
+            "tenant=a tokens=1",
+        );
         let first = rig.check(call).await;
-        assert_eq!((rig.passes(150, call).await, rig.metric(REPEATED).await), (0, 0.0), "{limit}");
+        assert_eq!(
+            (rig.passes(150, call).await, rig.metric(REPEATED).await),
+            (0, 0.0),
+            "{limit}"
+        );
         rig.finish(&first, "tokens=0 status=200").await;
         assert!(rig.check(call).await.passed(), "{limit}");
     }
@@ -124,7 +140,9 @@ async fn calls_that_wait_for_a_slow_answer_keep_time_for_their_own() {
     let (store, wire, _server, client) = flooded_over_a_wire().await;
     store.clock.advance(300 * MILLISECOND);
     let (_elsewhere, other) = replica(EIGHT, settings(store.backend())).await;
-    other.admin("POST reset", json!({ "attributes": { "tenant": "a" } })).await;
+    other
+        .admin("POST reset", json!({ "attributes": { "tenant": "a" } }))
+        .await;
     wire.delay_replies(350);
     assert_eq!(flood(&client, 8, "tenant=a").await, 8);
 }
@@ -132,7 +150,9 @@ async fn calls_that_wait_for_a_slow_answer_keep_time_for_their_own() {
 #[tokio::test]
 async fn a_caller_who_leaves_brings_no_refusal_back() {
     let (_store, wire, _server, client) = flooded_over_a_wire().await;
-    client.admin("POST reset", json!({ "attributes": { "tenant": "a" } })).await;
+    client
+        .admin("POST reset", json!({ "attributes": { "tenant": "a" } }))
+        .await;
     wire.delay_replies(200);
     let leaving = tokio::time::timeout(Duration::from_millis(50), flood(&client, 1, "tenant=a"));
     assert!(leaving.await.is_err());
@@ -162,7 +182,10 @@ async fn a_flood_gets_the_answers_that_each_call_would() {
         "window: 3/s, style: weighted",
         "window: 3/s, block_for: 700ms",
     ];
-    let rigs = [Rig::start(StoreKind::Redis, HOURLY).await, Rig::in_memory(HOURLY).await];
+    let rigs = [
+        Rig::start(StoreKind::Redis, HOURLY).await,
+        Rig::in_memory(HOURLY).await,
+    ];
     let mut random = fastrand::Rng::with_seed(9);
     for (number, limit) in limits.iter().enumerate() {
         let policy = format!("limits: [{{ name: l{number}, per: tenant, {limit} }}]");
@@ -184,7 +207,10 @@ async fn a_flood_gets_the_answers_that_each_call_would() {
 #[tokio::test]
 async fn a_flood_spares_a_cluster_too() {
     let cluster = Cluster::start(&[]).await;
-    let weir = Weir::start(&whole(HOURLY), &["--redis", &cluster.url(), "--redis-timeout=5s"]);
+    let weir = Weir::start(
+        &whole(HOURLY),
+        &["--redis", &cluster.url(), "--redis-timeout=5s"],
+    );
     let client = Client::of(&weir);
     assert_eq!(flood(&client, 3_000, "tenant=a").await, 5);
     assert!(client.metric(REPEATED).await > 2_800.0);

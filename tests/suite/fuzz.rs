@@ -74,7 +74,10 @@ fn mutated(text: &str, random: &mut Rng) -> Vec<u8> {
     let mut bytes = text.as_bytes().to_vec();
     for _ in 0..random.usize(..4) {
         let start = random.usize(..=bytes.len());
-        let word = bytes[start..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        let word = bytes[start..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric())
+            .count();
         let end =
             start + [0, word, random.usize(..=(bytes.len() - start).min(12))][random.usize(..3)];
         let piece = match random.u8(..8) {
@@ -118,16 +121,25 @@ const ATTRIBUTES: &[(&str, &str)] = &[
 /// A policy that loads must also decide, and each ticket must finish.
 #[tokio::test]
 async fn policies_calls_and_tickets() {
-    let files = ["example", "login", "schemes/stripe", "schemes/model-api", "schemes/cloudflare"]
-        .map(|name| project_file(&format!("config/{name}.yaml")));
+    let files = [
+        "example",
+        "login",
+        "schemes/stripe",
+        "schemes/model-api",
+        "schemes/cloudflare",
+    ]
+    .map(|name| project_file(&format!("config/{name}.yaml")));
     let files = files.map(|file| {
         file.lines()
             .filter(|line| !line.trim_start().starts_with('#'))
             .collect::<Vec<_>>()
             .join("\n")
     });
-    let (store, replica, mut loaded) =
-        (TestStore::new(StoreKind::Memory), Arc::new(Replica::new(0).unwrap()), 0);
+    let (store, replica, mut loaded) = (
+        TestStore::new(StoreKind::Memory),
+        Arc::new(Replica::new(0).unwrap()),
+        0,
+    );
     let start = store.clock.now();
     for seed in mutations() {
         let mut random = Rng::with_seed(seed);
@@ -138,7 +150,11 @@ async fn policies_calls_and_tickets() {
             continue;
         };
         let domain = policy.domains().next().unwrap().name.clone();
-        let limiter = Limiter::new(Arc::new(policy), store.backend().open().await, replica.clone());
+        let limiter = Limiter::new(
+            Arc::new(policy),
+            store.backend().open().await,
+            replica.clone(),
+        );
         loaded += 1;
         for _ in 0..8 {
             store.clock.set(start + random.u64(..400 * DAY));
@@ -161,8 +177,10 @@ async fn policies_calls_and_tickets() {
             entries.dedup_by_key(|(key, _)| *key);
             let mut request =
                 Request::with(&domain, entries.iter().map(|(key, value)| (*key, value)));
-            (request.hits, request.patience) =
-                ([1, 1, 0, u64::MAX][random.usize(..4)], Patience::Queues(random.u64(..)));
+            (request.hits, request.patience) = (
+                [1, 1, 0, u64::MAX][random.usize(..4)],
+                Patience::Queues(random.u64(..)),
+            );
             if let Some(ticket) = limiter.check(&request, None).await.ticket {
                 let altered = mutated(&ticket, &mut random);
                 assert_eq!(
@@ -177,7 +195,10 @@ async fn policies_calls_and_tickets() {
         }
         limiter.tend().await;
     }
-    assert!(loaded > mutations().end / 5, "only {loaded} policies loaded");
+    assert!(
+        loaded > mutations().end / 5,
+        "only {loaded} policies loaded"
+    );
 }
 
 #[test]
@@ -197,10 +218,19 @@ fn urls_and_stored_settings() {
         let mut text =
             |good: &str| String::from_utf8_lossy(&mutated(good, &mut random)).into_owned();
         if let Err(error) = RedisConfig::new(&text(urls[seed as usize % urls.len()]), 1) {
-            assert!(!error.to_string().contains("hunter2"), "seed {seed}: {error}");
+            assert!(
+                !error.to_string().contains("hunter2"),
+                "seed {seed}: {error}"
+            );
         }
-        read +=
-            u64::from(Overrides::default().apply(&text(setting.0), Some(&text(setting.1))).is_ok());
+        read += u64::from(
+            Overrides::default()
+                .apply(&text(setting.0), Some(&text(setting.1)))
+                .is_ok(),
+        );
     }
-    assert!(read > mutations().end / 50, "only {read} settings were read");
+    assert!(
+        read > mutations().end / 50,
+        "only {read} settings were read"
+    );
 }

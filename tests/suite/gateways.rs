@@ -31,20 +31,29 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
     let (app, mut weir, port) = (App::start().await, Weir::start(&policy(), &[]), free_port());
     let addressed = |file: &str| {
         let upstreams = [("127.0.0.1:8080", weir.http), ("127.0.0.1:8000", app.port)];
-        upstreams.iter().fold(project_file(&format!("deploy/{file}")), |text, (old, port)| {
-            text.replace(old, &format!("127.0.0.1:{port}"))
-        })
+        upstreams.iter().fold(
+            project_file(&format!("deploy/{file}")),
+            |text, (old, port)| text.replace(old, &format!("127.0.0.1:{port}")),
+        )
     };
-    let (gateway, http) =
-        (Process::start(|folder| start(folder, &addressed, port)).listening(port), http_client());
+    let (gateway, http) = (
+        Process::start(|folder| start(folder, &addressed, port)).listening(port),
+        http_client(),
+    );
     let request = |line: &str| {
         let (method, path) = line.split_once(' ').unwrap();
-        http.request(method.parse().unwrap(), format!("http://127.0.0.1:{port}{path}"))
+        http.request(
+            method.parse().unwrap(),
+            format!("http://127.0.0.1:{port}{path}"),
+        )
     };
     let keyed = async |line: &str| {
         Answer::to(request(line).header("x-api-key", "sk_acme").body("a body")).await
     };
-    within(20, "the gateway has its routes", async || keyed("GET /free").await.status != 404).await;
+    within(20, "the gateway has its routes", async || {
+        keyed("GET /free").await.status != 404
+    })
+    .await;
     let free = keyed("GET /free?status=403").await;
     assert_eq!(
         (free.status, &*free.text, free.header("ratelimit")),
@@ -54,13 +63,25 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
     );
 
     let passed = keyed("POST /pay?x=1").await;
-    assert_eq!((passed.status, &*passed.text, passed.retry_after()), (200, "from the app", None));
     assert_eq!(
-        (passed.header("ratelimit"), passed.header("ratelimit-policy")),
-        (Some(r#""hourly";r=7;t=3600"#), Some(r#""hourly";q=10;w=3600"#))
+        (passed.status, &*passed.text, passed.retry_after()),
+        (200, "from the app", None)
     );
     assert_eq!(
-        (keyed("GET /busy").await.status, keyed("GET /busy").await.refusal()),
+        (
+            passed.header("ratelimit"),
+            passed.header("ratelimit-policy")
+        ),
+        (
+            Some(r#""hourly";r=7;t=3600"#),
+            Some(r#""hourly";q=10;w=3600"#)
+        )
+    );
+    assert_eq!(
+        (
+            keyed("GET /busy").await.status,
+            keyed("GET /busy").await.refusal()
+        ),
         (200, (503, "shed", "guard"))
     );
 
@@ -74,13 +95,18 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
             ("x-tenant", &address),
             ("tenant", &address),
         ];
-        claims.into_iter().fold(request, |request, (name, value)| request.header(name, value))
+        claims.into_iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        })
     };
     for attempt in 0..2 {
         assert_eq!(
-            Answer::to(forged(request("POST /pay").header("x-api-key", "sk_acme"), attempt))
-                .await
-                .status,
+            Answer::to(forged(
+                request("POST /pay").header("x-api-key", "sk_acme"),
+                attempt
+            ))
+            .await
+            .status,
             200
         );
     }
@@ -91,7 +117,10 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
     );
     assert!(
         refused.retry_after().unwrap() > 3500
-            && refused.header("ratelimit").unwrap().starts_with(r#""hourly";r=0;"#),
+            && refused
+                .header("ratelimit")
+                .unwrap()
+                .starts_with(r#""hourly";r=0;"#),
         "{refused:?}"
     );
     for (attempt, status) in (0..).zip([200, 200, 200, 200, 429]) {
@@ -109,7 +138,10 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
     // One slot would have stopped the second call, had it been taken.
     assert!(
         Client::of(&weir).metric("weir_slots_skipped_total").await >= 8.0
-            && weir.process.output().contains("cannot report a request's end")
+            && weir
+                .process
+                .output()
+                .contains("cannot report a request's end")
     );
     weir.process.kill();
     assert!(keyed("GET /free").await.status >= 500);
@@ -136,7 +168,10 @@ async fn traefik_relays() {
         write(
             folder,
             "traefik.yaml",
-            &replaced(file("traefik/traefik.yaml"), &[(":10000", format!("127.0.0.1:{port}"))]),
+            &replaced(
+                file("traefik/traefik.yaml"),
+                &[(":10000", format!("127.0.0.1:{port}"))],
+            ),
         );
         std::os::unix::fs::symlink(
             concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/traefik/plugins-local"),
@@ -159,7 +194,9 @@ async fn caddy_relays() {
         );
         let mut command = program("caddy");
         command.envs(["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| (name, folder)));
-        command.args(["run", "--config"]).arg(write(folder, "Caddyfile", &config));
+        command
+            .args(["run", "--config"])
+            .arg(write(folder, "Caddyfile", &config));
         command
     })
     .await;
@@ -168,10 +205,15 @@ async fn caddy_relays() {
 #[tokio::test]
 async fn haproxy_relays() {
     assert_limits(|folder, file, port| {
-        let script = write(folder, "weir.lua", &file("haproxy/weir.lua")).display().to_string();
+        let script = write(folder, "weir.lua", &file("haproxy/weir.lua"))
+            .display()
+            .to_string();
         let config = replaced(
             file("haproxy/haproxy.cfg"),
-            &[(":10000", format!("127.0.0.1:{port}")), ("/etc/haproxy/weir.lua", script)],
+            &[
+                (":10000", format!("127.0.0.1:{port}")),
+                ("/etc/haproxy/weir.lua", script),
+            ],
         );
         let mut command = program("haproxy");
         command.arg("-f").arg(write(folder, "haproxy.cfg", &config));
@@ -184,7 +226,10 @@ async fn haproxy_relays() {
 async fn a_gateway_that_is_set_up_wrongly_lets_nothing_pass() {
     let weir = Weir::start(&policy(), &[]);
     let client = Client::of(&weir);
-    let (bare, misspelt) = (client.get("/v1/auth/api").await, client.get("/v1/auth/apj").await);
+    let (bare, misspelt) = (
+        client.get("/v1/auth/api").await,
+        client.get("/v1/auth/apj").await,
+    );
     assert!(
         bare.status == 400
             && bare.text.contains("X-Forwarded-Uri")
@@ -213,7 +258,10 @@ async fn each_example_checks_emits_and_finishes() {
             let mut command = match language {
                 "python" => in_example("python3", &["server.py"]),
                 "go" => {
-                    built(in_example("go", &["build", "-buildvcs=false", "-o", &binary]));
+                    built(in_example(
+                        "go",
+                        &["build", "-buildvcs=false", "-o", &binary],
+                    ));
                     Command::new(binary)
                 }
                 _ => {
@@ -221,7 +269,9 @@ async fn each_example_checks_emits_and_finishes() {
                     in_example("node", &["build/server.mjs"])
                 }
             };
-            command.env("WEIR", format!("127.0.0.1:{}", weir.http)).env("PORT", port.to_string());
+            command
+                .env("WEIR", format!("127.0.0.1:{}", weir.http))
+                .env("PORT", port.to_string());
             command
         });
         let (_server, client) = (server.listening(port), Client::of(&weir));

@@ -39,7 +39,12 @@ async fn statuses_match_descriptors_one_to_one() {
     let first = rig.next().should_rate_limit(call("user=")).await;
     let limit = first.statuses[1].current_limit.clone().unwrap();
     assert_eq!(
-        (&*limit.name, limit.requests_per_unit, limit.unit(), limit.unit_multiplier),
+        (
+            &*limit.name,
+            limit.requests_per_unit,
+            limit.unit(),
+            limit.unit_multiplier
+        ),
         (&b"tenant"[..], 10, Unit::Minute, Some(5))
     );
     assert_eq!(
@@ -51,17 +56,28 @@ async fn statuses_match_descriptors_one_to_one() {
     );
     assert!(
         first.raw_body.is_empty()
-            && first.response_headers_to_add.iter().all(|header| header.key != "content-type")
+            && first
+                .response_headers_to_add
+                .iter()
+                .all(|header| header.key != "content-type")
     );
 
     rig.passes(2, "tenant=a user=u").await;
     let refused = rig.next().should_rate_limit(call("user=u")).await;
-    let statuses: Vec<_> =
-        refused.statuses.iter().map(|each| (each.code(), each.current_limit.is_some())).collect();
+    let statuses: Vec<_> = refused
+        .statuses
+        .iter()
+        .map(|each| (each.code(), each.current_limit.is_some()))
+        .collect();
     assert_eq!(refused.overall_code(), Code::OverLimit);
     assert_eq!(
         statuses,
-        [(Code::Ok, false), (Code::OverLimit, true), (Code::Ok, false), (Code::OverLimit, true)]
+        [
+            (Code::Ok, false),
+            (Code::OverLimit, true),
+            (Code::Ok, false),
+            (Code::OverLimit, true)
+        ]
     );
 }
 
@@ -70,13 +86,19 @@ async fn a_descriptors_hits_go_to_the_limits_that_read_it() {
     let policy = "limits: [{ name: a, per: a, window: 99/h }, { name: b, per: b, window: 99/h }, { name: ab, per: [a, b], window: 99/h }]";
     let rig = Rig::in_memory(policy).await;
     let mut call = envoy_call([
-        RateLimitDescriptor { hits_addend: Some(0), ..descriptor("a=1") },
+        RateLimitDescriptor {
+            hits_addend: Some(0),
+            ..descriptor("a=1")
+        },
         descriptor("b=1"),
     ]);
     call.hits_addend = 7;
     rig.next().should_rate_limit(call).await;
     let after = rig.check("a=1 b=1 cost=0").await;
-    assert_eq!((after.left("a"), after.left("b"), after.left("ab")), (99, 92, 92));
+    assert_eq!(
+        (after.left("a"), after.left("b"), after.left("ab")),
+        (99, 92, 92)
+    );
 }
 
 #[tokio::test]
@@ -89,30 +111,50 @@ async fn nothing_that_a_client_sends_becomes_an_error() {
     };
     let code = async |call| rig.next().should_rate_limit(call).await.overall_code();
     for odd in [b"\xff\x00\r\n{}".to_vec(), vec![b'x'; 200_000]] {
-        let codes =
-            stream::iter(0..3).then(|_| code(with_user(odd.clone()))).collect::<Vec<_>>().await;
+        let codes = stream::iter(0..3)
+            .then(|_| code(with_user(odd.clone())))
+            .collect::<Vec<_>>()
+            .await;
         assert_eq!(codes, [Code::Ok, Code::Ok, Code::OverLimit]);
     }
     assert_eq!(code(with_user(vec![b'x'; 3 << 20])).await, Code::OverLimit);
-    assert_eq!(code(envoy_call(vec![descriptor("tenant=b"); 65])).await, Code::OverLimit);
+    assert_eq!(
+        code(envoy_call(vec![descriptor("tenant=b"); 65])).await,
+        Code::OverLimit
+    );
     assert_eq!(
         code(envoy_call([descriptor("tenant=b"), descriptor("tenant=c")])).await,
         Code::OverLimit
     );
-    assert_eq!(code(envoy_call([descriptor("tenant=b cost=lots")])).await, Code::OverLimit);
+    assert_eq!(
+        code(envoy_call([descriptor("tenant=b cost=lots")])).await,
+        Code::OverLimit
+    );
     assert_eq!(rig.metric("weir_decisions_total cause=invalid").await, 4.0);
-    assert_eq!(code(envoy_call([descriptor("tenant=b"), descriptor("tenant=b")])).await, Code::Ok);
+    assert_eq!(
+        code(envoy_call([descriptor("tenant=b"), descriptor("tenant=b")])).await,
+        Code::Ok
+    );
     assert_eq!(code(envoy_call([])).await, Code::Ok);
 }
 
 #[tokio::test]
 async fn health_and_reflection_answer() {
     let rig = Rig::in_memory(POLICY).await;
-    for service in ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"] {
+    for service in [
+        "",
+        "ratelimit",
+        "envoy.service.ratelimit.v3.RateLimitService",
+    ] {
         let health = HealthClient::new(rig.next().channel.clone())
-            .check(HealthCheckRequest { service: service.into() })
+            .check(HealthCheckRequest {
+                service: service.into(),
+            })
             .await;
-        assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
+        assert_eq!(
+            health.unwrap().into_inner().status(),
+            ServingStatus::Serving
+        );
     }
     let question = ServerReflectionRequest {
         host: String::new(),
@@ -121,14 +163,20 @@ async fn health_and_reflection_answer() {
     let answers = ServerReflectionClient::new(rig.next().channel.clone())
         .server_reflection_info(stream::iter([question]))
         .await;
-    let services = format!("{:?}", answers.unwrap().into_inner().message().await.unwrap());
+    let services = format!(
+        "{:?}",
+        answers.unwrap().into_inner().message().await.unwrap()
+    );
     assert!(
         services.contains("envoy.service.ratelimit.v3.RateLimitService")
             && services.contains("weir.v1.Limiter"),
         "{services}"
     );
     assert_eq!(
-        (rig.next().get("/healthcheck").await.text, rig.next().get("/readyz").await.status),
+        (
+            rig.next().get("/healthcheck").await.text,
+            rig.next().get("/readyz").await.status
+        ),
         ("OK".into(), 200)
     );
 }
@@ -155,39 +203,88 @@ async fn apps_check_renew_finish_and_refund() {
     };
     let passed = app.check(check.clone()).await.unwrap().into_inner();
     assert_eq!(
-        (passed.allowed, passed.limits[0].remaining, &passed.headers[1].value),
+        (
+            passed.allowed,
+            passed.limits[0].remaining,
+            &passed.headers[1].value
+        ),
         (true, 20, &r#""tokens";r=20;t=3600"#.into())
     );
     let refused = app.check(check).await.unwrap().into_inner();
     assert_eq!(
-        (refused.http_status, &*refused.reason, &*refused.limit, refused.retry_after),
+        (
+            refused.http_status,
+            &*refused.reason,
+            &*refused.limit,
+            refused.retry_after
+        ),
         (429, "rate", "tokens", Some(3600))
     );
     assert!(refused.body.contains("violated-policies"));
 
-    app.renew(RenewRequest { ticket: passed.ticket.clone() }).await.unwrap();
-    let finish =
-        |ticket: &str| FinishRequest { ticket: ticket.into(), attributes: attributes("tokens=30") };
+    app.renew(RenewRequest {
+        ticket: passed.ticket.clone(),
+    })
+    .await
+    .unwrap();
+    let finish = |ticket: &str| FinishRequest {
+        ticket: ticket.into(),
+        attributes: attributes("tokens=30"),
+    };
     assert_eq!(
-        app.finish(finish(&passed.ticket)).await.unwrap().into_inner().limits[0].remaining,
+        app.finish(finish(&passed.ticket))
+            .await
+            .unwrap()
+            .into_inner()
+            .limits[0]
+            .remaining,
         70
     );
-    assert!(app.finish(finish(&passed.ticket)).await.unwrap().into_inner().repeated);
-    assert_eq!(app.finish(finish("forged")).await.unwrap_err().code(), GrpcCode::InvalidArgument);
+    assert!(
+        app.finish(finish(&passed.ticket))
+            .await
+            .unwrap()
+            .into_inner()
+            .repeated
+    );
     assert_eq!(
-        app.renew(RenewRequest { ticket: passed.ticket }).await.unwrap_err().code(),
+        app.finish(finish("forged")).await.unwrap_err().code(),
+        GrpcCode::InvalidArgument
+    );
+    assert_eq!(
+        app.renew(RenewRequest {
+            ticket: passed.ticket
+        })
+        .await
+        .unwrap_err()
+        .code(),
         GrpcCode::FailedPrecondition
     );
 
-    let amount =
-        AmountRequest { domain: "api".into(), attributes: attributes("tenant=a tokens=10") };
-    assert_eq!(app.refund(amount.clone()).await.unwrap().into_inner().limits[0].remaining, 80);
-    assert_eq!(app.charge(amount).await.unwrap().into_inner().limits[0].remaining, 70);
+    let amount = AmountRequest {
+        domain: "api".into(),
+        attributes: attributes("tenant=a tokens=10"),
+    };
+    assert_eq!(
+        app.refund(amount.clone())
+            .await
+            .unwrap()
+            .into_inner()
+            .limits[0]
+            .remaining,
+        80
+    );
+    assert_eq!(
+        app.charge(amount).await.unwrap().into_inner().limits[0].remaining,
+        70
+    );
 }
 
 /// Sends each piece as a frame, and returns the gRPC status and the length of the answer.
 async fn raw_call(rig: &Rig, path: &str, pieces: &[&[u8]]) -> (GrpcCode, usize) {
-    let socket = TcpStream::connect(rig.replicas[0].0.addresses.grpc).await.unwrap();
+    let socket = TcpStream::connect(rig.replicas[0].0.addresses.grpc)
+        .await
+        .unwrap();
     let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
     tokio::spawn(connection);
     let head = http::Request::post(format!("http://weir{path}"))
@@ -198,9 +295,15 @@ async fn raw_call(rig: &Rig, path: &str, pieces: &[&[u8]]) -> (GrpcCode, usize) 
     }
     body.send_data(Default::default(), true).unwrap();
     let (head, mut body) = answer.await.unwrap().into_parts();
-    let length = body.data().await.map_or(0, |message| message.unwrap().len());
+    let length = body
+        .data()
+        .await
+        .map_or(0, |message| message.unwrap().len());
     let status = body.trailers().await.unwrap().unwrap_or(head.headers);
-    (GrpcCode::from_bytes(status["grpc-status"].as_bytes()), length)
+    (
+        GrpcCode::from_bytes(status["grpc-status"].as_bytes()),
+        length,
+    )
 }
 
 #[tokio::test]
@@ -220,11 +323,19 @@ async fn a_message_may_come_in_pieces_and_a_broken_one_charges_nothing() {
         (method, &[&framed, &framed], GrpcCode::Internal),
         (method, &[&[0, 0, 0, 0, 1, 0xff]], GrpcCode::Internal),
         (method, &[&[1], &framed[1..]], GrpcCode::Unimplemented),
-        ("/weir.v1.Limiter/Chuck", &[&framed], GrpcCode::Unimplemented),
+        (
+            "/weir.v1.Limiter/Chuck",
+            &[&framed],
+            GrpcCode::Unimplemented,
+        ),
         ("/other.Service/Method", &[&framed], GrpcCode::Unimplemented),
     ];
     for (path, pieces, code) in broken {
-        assert_eq!(raw_call(&rig, path, pieces).await, (code, 0), "{path} {pieces:?}");
+        assert_eq!(
+            raw_call(&rig, path, pieces).await,
+            (code, 0),
+            "{path} {pieces:?}"
+        );
     }
     assert_eq!(rig.check("tenant=a cost=0").await.left("tenant"), 9);
 }
@@ -237,6 +348,12 @@ async fn thousands_of_calls_on_one_connection_are_all_decided() {
         client.should_rate_limit(envoy_call([descriptor(&format!("tenant=t{tenant}"))]))
     });
     let answers = futures_util::future::join_all(calls).await;
-    assert_eq!(answers.iter().filter(|answer| answer.overall_code() == Code::Ok).count(), 1_000);
+    assert_eq!(
+        answers
+            .iter()
+            .filter(|answer| answer.overall_code() == Code::Ok)
+            .count(),
+        1_000
+    );
     assert_eq!(client.metric("weir_store_errors_total").await, 0.0);
 }

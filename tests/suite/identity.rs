@@ -24,7 +24,11 @@ async fn assert_identities(settings: &str, attribute: &str, identities: &[&[&str
                     json!({ "domain": "api", "attributes": { attribute: spelling } }),
                 )
                 .await;
-            assert_eq!(answer.left("api"), 98 - earlier as u64, "{attribute} {spelling:?}");
+            assert_eq!(
+                answer.left("api"),
+                98 - earlier as u64,
+                "{attribute} {spelling:?}"
+            );
         }
     }
 }
@@ -40,7 +44,14 @@ const UUIDS: &[&str] = &[
 #[tokio::test]
 async fn names_count_as_one_in_any_spelling() {
     let names: &[&[&str]] = &[
-        &["acme", "ACME", " acme\t", "\u{a0}Acme", "ａｃｍｅ", "ac\u{200b}me"],
+        &[
+            "acme",
+            "ACME",
+            " acme\t",
+            "\u{a0}Acme",
+            "ａｃｍｅ",
+            "ac\u{200b}me",
+        ],
         &["josé", "jose\u{301}", "JOSÉ"],
         &["straße", "STRASSE"],
         &["jose"],
@@ -53,7 +64,13 @@ async fn names_count_as_one_in_any_spelling() {
     assert_identities(
         "attributes: { tenant: exact }",
         "tenant",
-        &[&["cus_A"], &["cus_a"], &[" cus_a"], &UUIDS[..1], &UUIDS[1..2]],
+        &[
+            &["cus_A"],
+            &["cus_a"],
+            &[" cus_a"],
+            &UUIDS[..1],
+            &UUIDS[1..2],
+        ],
     )
     .await;
 }
@@ -86,7 +103,11 @@ async fn addresses_count_as_one_in_any_spelling() {
     assert_identities(
         wider,
         "peer",
-        &[&["203.0.113.7", "203.0.113.200"], &["203.0.114.7"], &["2001:db8::1", "2001:db8:0:1::1"]],
+        &[
+            &["203.0.113.7", "203.0.113.200"],
+            &["203.0.114.7"],
+            &["2001:db8::1", "2001:db8:0:1::1"],
+        ],
     )
     .await;
 }
@@ -106,12 +127,15 @@ async fn forwarded_for_is_believed_only_from_trusted_proxies() {
     ];
     for (earlier, (peer, chain)) in calls.into_iter().enumerate() {
         assert_eq!(
-            rig.check(&format!("remote_address={peer} forwarded_for={chain}")).await.left("api"),
+            rig.check(&format!("remote_address={peer} forwarded_for={chain}"))
+                .await
+                .left("api"),
             98 - earlier as u64,
             "{chain}"
         );
     }
-    rig.check("remote_address=10.0.0.1 forwarded_for=203.0.113.7,junk").await;
+    rig.check("remote_address=10.0.0.1 forwarded_for=203.0.113.7,junk")
+        .await;
     assert_eq!(
         rig.check("remote_address=10.0.0.1").await.left("api"),
         97,
@@ -140,20 +164,29 @@ async fn no_spelling_of_a_path_dodges_its_route() {
         "/v1;a=b/reports/q1;c",
         "https://api.example.com/v1/reports/q1",
     ];
-    let calls =
-        paths.map(|path| ("GET", path)).into_iter().chain([("HEAD", paths[0]), ("get", paths[0])]);
+    let calls = paths
+        .map(|path| ("GET", path))
+        .into_iter()
+        .chain([("HEAD", paths[0]), ("get", paths[0])]);
     for (earlier, (method, path)) in calls.enumerate() {
         assert_eq!(
-            rig.check(&format!("method={method} path={path}")).await.left("each"),
+            rig.check(&format!("method={method} path={path}"))
+                .await
+                .left("each"),
             990 - 10 * earlier as u64,
             "{method} {path}"
         );
     }
-    for path in
-        ["/status/..%2Fv1/reports/q1", "/v1/reports/..", "/v1/reports/%2e%2e", "/v1/reports/;q1"]
-    {
+    for path in [
+        "/status/..%2Fv1/reports/q1",
+        "/v1/reports/..",
+        "/v1/reports/%2e%2e",
+        "/v1/reports/;q1",
+    ] {
         assert_eq!(
-            rig.check(&format!("method=GET path={path}")).await.refusal(),
+            rig.check(&format!("method=GET path={path}"))
+                .await
+                .refusal(),
             (429, "invalid", ""),
             "{path}"
         );
@@ -188,8 +221,14 @@ async fn keys_stand_for_their_tenant() {
         )
         .await;
     assert_eq!(bearer.left("hourly"), 7);
-    assert_eq!(rig.check("api_key=sk_leaked").await.refusal(), (429, "blocked", ""));
-    assert_eq!(rig.check("api_key=sk_first tenant=birch").await.refusal(), (429, "invalid", ""));
+    assert_eq!(
+        rig.check("api_key=sk_leaked").await.refusal(),
+        (429, "blocked", "")
+    );
+    assert_eq!(
+        rig.check("api_key=sk_first tenant=birch").await.refusal(),
+        (429, "invalid", "")
+    );
 
     let rotation = json!([
         { "digest": KeyDigest::of(b"sk_second"), "tenant": "ACME", "plan": "pro", "expires_in": "30min" },
@@ -198,11 +237,18 @@ async fn keys_stand_for_their_tenant() {
     rig.set("POST keys", rotation).await;
     let rotated = rig.check("api_key=sk_second").await;
     assert_eq!(
-        (rotated.left("hourly"), rotated.left("per-key"), rig.passes(3, "api_key=sk_first").await),
+        (
+            rotated.left("hourly"),
+            rotated.left("per-key"),
+            rig.passes(3, "api_key=sk_first").await
+        ),
         (6, 47, 0)
     );
     rig.advance(HOUR);
-    assert_eq!(rig.check("api_key=sk_second").await.refusal(), (429, "blocked", ""));
+    assert_eq!(
+        rig.check("api_key=sk_second").await.refusal(),
+        (429, "blocked", "")
+    );
 }
 
 #[tokio::test]
@@ -210,7 +256,9 @@ async fn invented_keys_gain_nothing() {
     let rig = Rig::in_memory(&keyed_policy()).await;
     let mut passed = 0;
     for key in ["sk_a", "sk_b", "sk_c", "acme", ""] {
-        passed += rig.passes(1, &format!("api_key={key} remote_address=203.0.113.7")).await;
+        passed += rig
+            .passes(1, &format!("api_key={key} remote_address=203.0.113.7"))
+            .await;
     }
     assert_eq!(passed, 2);
     rig.check("api_key=acme remote_address=203.0.113.8").await;
@@ -223,16 +271,20 @@ async fn invented_keys_gain_nothing() {
 
 #[tokio::test]
 async fn an_invented_key_picks_no_tenant_by_its_path() {
-    let rig =
-        Rig::in_memory(&keyed_policy().replace(
-            "limits:",
-            "routes: [{ name: org, match: '/orgs/{tenant}' }]\n        limits:",
-        ))
-        .await;
+    let rig = Rig::in_memory(&keyed_policy().replace(
+        "limits:",
+        "routes: [{ name: org, match: '/orgs/{tenant}' }]\n        limits:",
+    ))
+    .await;
     rig.check("api_key=invented path=/orgs/acme").await;
     assert_eq!(rig.check("api_key=sk_first").await.left("hourly"), 8);
-    let removal =
-        rig.next().admin(&format!("DELETE keys/{}", KeyDigest::of(b"sk_first")), json!({})).await;
+    let removal = rig
+        .next()
+        .admin(
+            &format!("DELETE keys/{}", KeyDigest::of(b"sk_first")),
+            json!({}),
+        )
+        .await;
     assert_eq!(removal.status, 409, "a key in the file would go on working");
 }
 
@@ -249,25 +301,35 @@ async fn no_raw_key_login_or_address_is_kept_anywhere() {
     );
     let client = Client::of(&weir);
     client
-        .admin("POST keys", json!([{ "digest": KeyDigest::of(b"sk_runtime"), "tenant": "birch" }]))
+        .admin(
+            "POST keys",
+            json!([{ "digest": KeyDigest::of(b"sk_runtime"), "tenant": "birch" }]),
+        )
         .await;
     let mut seen = Vec::new();
     for key in ["sk_first", "sk_runtime", "sk_leaked", "sk_invented"].repeat(4) {
         seen.push(
             client
-                .check(&format!("api_key={key} account=ivo@example.com remote_address=203.0.113.7"))
+                .check(&format!(
+                    "api_key={key} account=ivo@example.com remote_address=203.0.113.7"
+                ))
                 .await
                 .text,
         );
     }
     seen.push(
         client
-            .admin("POST keys", json!([{ "digest": "sk_mistaken", "tenant": "birch" }]))
+            .admin(
+                "POST keys",
+                json!([{ "digest": "sk_mistaken", "tenant": "birch" }]),
+            )
             .await
             .text,
     );
-    within(5, "events are logged", async || weir.process.output().contains("quota_exhausted"))
-        .await;
+    within(5, "events are logged", async || {
+        weir.process.output().contains("quota_exhausted")
+    })
+    .await;
     let reset =
         json!({ "attributes": { "account": "ivo@example.com", "remote_address": "203.0.113.7" } });
     assert_eq!(client.admin("POST reset", reset).await.status, 200);
@@ -281,9 +343,15 @@ async fn no_raw_key_login_or_address_is_kept_anywhere() {
         .collect();
     assert!(written.contains("birch") && written.contains("weir:1:"));
     seen.extend([written, weir.process.output(), client.metrics().await]);
-    for raw in
-        ["sk_first", "sk_runtime", "sk_leaked", "sk_invented", "sk_mistaken", "ivo@", "203.0.113"]
-    {
+    for raw in [
+        "sk_first",
+        "sk_runtime",
+        "sk_leaked",
+        "sk_invented",
+        "sk_mistaken",
+        "ivo@",
+        "203.0.113",
+    ] {
         assert_eq!(seen.iter().find(|text| text.contains(raw)), None, "{raw}");
     }
 }

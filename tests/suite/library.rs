@@ -39,14 +39,20 @@ fn acme() -> Call {
 async fn a_permit_finishes_and_settles_over_every_transport() {
     let (weir, redis) = (Weir::start(&whole(POLICY), &[]), Redis::start());
     let in_memory = Client::embedded(parse(POLICY), "api", None).await.unwrap();
-    let on_redis = Client::embedded(parse(POLICY), "api", Some(patient(&redis))).await.unwrap();
+    let on_redis = Client::embedded(parse(POLICY), "api", Some(patient(&redis)))
+        .await
+        .unwrap();
     for client in
         [remote(&weir), in_memory, on_redis].map(|client| client.timeout(Duration::from_secs(5)))
     {
         let mut first = client.check(acme()).await.unwrap();
         let refusal = client.check(acme()).await.unwrap_err();
         assert_eq!(
-            (refusal.status.as_u16(), &*refusal.reason, refusal.limit.as_deref()),
+            (
+                refusal.status.as_u16(),
+                &*refusal.reason,
+                refusal.limit.as_deref()
+            ),
             (429, "concurrency", Some("jobs"))
         );
         first.renew().await.unwrap();
@@ -54,7 +60,12 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
         first.finish().await.unwrap();
 
         let mut second = client.check(acme()).await.unwrap();
-        assert!(second.headers()["ratelimit"].to_str().unwrap().contains(r#""tokens";r=450;"#));
+        assert!(
+            second.headers()["ratelimit"]
+                .to_str()
+                .unwrap()
+                .contains(r#""tokens";r=450;"#)
+        );
         second.report("tokens", 50);
         drop(second);
         within(5, "a dropped permit is finished", async || {
@@ -62,8 +73,10 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
         })
         .await;
 
-        let (paced, started) =
-            (Call::new().with("user", "u").with("route", "paced"), Instant::now());
+        let (paced, started) = (
+            Call::new().with("user", "u").with("route", "paced"),
+            Instant::now(),
+        );
         client.check(paced.clone()).await.unwrap();
         client.check(paced.clone()).await.unwrap();
         assert!(started.elapsed() >= Duration::from_millis(200));
@@ -71,10 +84,18 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
             (0..20).map(|_| client.book(paced.clone(), Duration::from_secs(60))),
         )
         .await;
-        assert!(booked.unwrap().iter().any(|permit| permit.delay() > Duration::from_secs(3)));
+        assert!(
+            booked
+                .unwrap()
+                .iter()
+                .any(|permit| permit.delay() > Duration::from_secs(3))
+        );
     }
 
-    let server = Weir::start(&whole(POLICY), &["--redis", &redis.url(), "--redis-timeout=5s"]);
+    let server = Weir::start(
+        &whole(POLICY),
+        &["--redis", &redis.url(), "--redis-timeout=5s"],
+    );
     assert_eq!(
         remote(&server).check(acme()).await.unwrap_err().reason,
         "rate",
@@ -83,7 +104,10 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
     assert!(Client::embedded(parse(POLICY), "apj", None).await.is_err());
     let mut mistaken = patient(&redis);
     mistaken.login.password_file = Some("no-such-file".into());
-    let error = Client::embedded(parse(POLICY), "api", Some(mistaken)).await.err().unwrap();
+    let error = Client::embedded(parse(POLICY), "api", Some(mistaken))
+        .await
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("no-such-file"), "{error}");
 }
 
@@ -111,7 +135,9 @@ fn by_header(head: &http::request::Parts) -> Call {
     head.headers
         .get("x-tenant")
         .into_iter()
-        .fold(Call::new(), |call, tenant| call.with_bytes("tenant", tenant.as_bytes()))
+        .fold(Call::new(), |call, tenant| {
+            call.with_bytes("tenant", tenant.as_bytes())
+        })
 }
 
 #[tokio::test]
@@ -124,14 +150,22 @@ async fn the_layer_finishes_when_an_axum_body_ends() {
             gate.notified().await;
             Ok::<_, std::io::Error>("done")
         });
-        async { (Extension(Call::new().with("tokens", 7)), Body::from_stream(late)) }
+        async {
+            (
+                Extension(Call::new().with("tokens", 7)),
+                Body::from_stream(late),
+            )
+        }
     };
     let app = axum::Router::new()
         .route("/slow", get(slow))
         .fallback(async || "hello")
         .layer(LimitLayer::new(remote(&weir), by_header));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, http) = (format!("http://{}", listener.local_addr().unwrap()), http_client());
+    let (url, http) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        http_client(),
+    );
     tokio::spawn(axum::serve(listener, app).into_future());
     let get = |path: &str| http.get(format!("{url}{path}")).header("x-tenant", "acme");
 
@@ -139,14 +173,20 @@ async fn the_layer_finishes_when_an_axum_body_ends() {
     let refused = Answer::to(get("/")).await;
     assert_eq!(
         (refused.refusal(), refused.header("content-type")),
-        ((429, "concurrency", "jobs"), Some("application/problem+json"))
+        (
+            (429, "concurrency", "jobs"),
+            Some("application/problem+json")
+        )
     );
     gate.notify_one();
     assert_eq!(streaming.text().await.unwrap(), "done");
     within(5, "the slot is free and the amount settled", async || {
         let answer = Answer::to(get("/")).await;
         answer.passed()
-            && answer.header("ratelimit").unwrap().contains(r#""tokens";r=593;"#)
+            && answer
+                .header("ratelimit")
+                .unwrap()
+                .contains(r#""tokens";r=593;"#)
             && answer.header("content-length") == Some("5")
     })
     .await;
@@ -166,9 +206,15 @@ async fn the_layer_answers_grpc_in_kind() {
     let (port, (_reporter, health)) = (free_port(), tonic_health::server::health_reporter());
     let mut server = tonic::transport::Server::builder()
         .layer(LimitLayer::new(limiter, |_: &http::request::Parts| acme()));
-    tokio::spawn(server.add_service(health).serve(([127, 0, 0, 1], port).into()));
+    tokio::spawn(
+        server
+            .add_service(health)
+            .serve(([127, 0, 0, 1], port).into()),
+    );
     within(5, "it listens", async || {
-        tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()
+        tokio::net::TcpStream::connect(("127.0.0.1", port))
+            .await
+            .is_ok()
     })
     .await;
 
@@ -181,9 +227,20 @@ async fn the_layer_answers_grpc_in_kind() {
             .metadata()
             .contains_key("ratelimit")
     );
-    let refused = client.check(HealthCheckRequest::default()).await.unwrap_err();
+    let refused = client
+        .check(HealthCheckRequest::default())
+        .await
+        .unwrap_err();
     assert_eq!(
-        (refused.code(), refused.metadata().get("retry-after").unwrap().to_str().unwrap()),
+        (
+            refused.code(),
+            refused
+                .metadata()
+                .get("retry-after")
+                .unwrap()
+                .to_str()
+                .unwrap()
+        ),
         (tonic::Code::ResourceExhausted, "3600")
     );
 }
@@ -193,7 +250,9 @@ async fn a_check_that_is_given_up_frees_its_slot() {
     let weir = Weir::start(&whole(POLICY), &[]);
     let (client, metrics) = (remote(&weir), crate::support::client::Client::of(&weir));
     assert!(futures_util::FutureExt::now_or_never(client.check(acme())).is_none());
-    within(5, "the call is finished", async || metrics.metric("weir_finishes_total").await == 1.0)
-        .await;
+    within(5, "the call is finished", async || {
+        metrics.metric("weir_finishes_total").await == 1.0
+    })
+    .await;
     assert!(client.check(acme()).await.is_ok());
 }

@@ -44,7 +44,10 @@ async fn a_bad_reload_is_loud_and_changes_nothing() {
     let mid_line = format!("{}  - name: third\n    per: user\n    concurrent: 10", good);
     write(folder, "policy.yaml", &format!("{mid_line}0\n"));
     within(2, "a good file is taken", async || {
-        client.metric("weir_policy_reloads_total result=applied").await == 1.0
+        client
+            .metric("weir_policy_reloads_total result=applied")
+            .await
+            == 1.0
     })
     .await;
 
@@ -52,11 +55,17 @@ async fn a_bad_reload_is_loud_and_changes_nothing() {
         (&*policy("5/huor"), "policy.yaml:3"),
         ("", "no policy here"),
         (&mid_line, "breaks off"),
-        (&policy("5/h").replace("domain", "# edited\ndomain"), "may be half-written"),
+        (
+            &policy("5/h").replace("domain", "# edited\ndomain"),
+            "may be half-written",
+        ),
     ];
     for (text, cause) in saves {
         write(folder, "policy.yaml", text);
-        within(2, cause, async || client.get("/readyz").await.text.contains(cause)).await;
+        within(2, cause, async || {
+            client.get("/readyz").await.text.contains(cause)
+        })
+        .await;
         let status = Answer::to(client.http.get(format!("{}/v1/status", client.admin_url))).await;
         assert!(weir.process.output().contains(cause) && status.text.contains(cause));
         assert_eq!(
@@ -74,7 +83,10 @@ async fn a_bad_reload_is_loud_and_changes_nothing() {
         client.metric("weir_policy_reload_failed").await == 0.0
     })
     .await;
-    assert_eq!(client.check("user=u").await.body["limits"], serde_json::json!([]));
+    assert_eq!(
+        client.check("user=u").await.body["limits"],
+        serde_json::json!([])
+    );
     write(folder, "policy.yaml", &policy("7/h"));
     until_limit_is(&client, 7).await;
     assert_eq!(passes(&client, 9).await, 2);
@@ -98,7 +110,11 @@ async fn a_kubernetes_mount_loads_once_and_follows_its_link() {
         let weir = Weir::start_on(free_port(), mounted, &[]);
         let client = Client::of(&weir);
         assert_eq!(passes(&client, 9).await, 5);
-        mount(&weir.process.folder.path().join("mount"), "..2028_01_11", "9/h");
+        mount(
+            &weir.process.folder.path().join("mount"),
+            "..2028_01_11",
+            "9/h",
+        );
         until_limit_is(&client, 9).await;
         assert_eq!(passes(&client, 9).await, 4);
     }
@@ -106,13 +122,19 @@ async fn a_kubernetes_mount_loads_once_and_follows_its_link() {
 
 /// Sends each connection to the next replica that is ready, as a Kubernetes service does.
 async fn balancer(replicas: Arc<std::sync::Mutex<Vec<(u16, Client)>>>) -> u16 {
-    let (listener, turn) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), AtomicUsize::new(0));
+    let (listener, turn) = (
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        AtomicUsize::new(0),
+    );
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
             let known = replicas.lock().unwrap().clone();
-            for (grpc, client) in
-                known.iter().cycle().skip(turn.fetch_add(1, Ordering::SeqCst)).take(known.len())
+            for (grpc, client) in known
+                .iter()
+                .cycle()
+                .skip(turn.fetch_add(1, Ordering::SeqCst))
+                .take(known.len())
             {
                 if client
                     .http
@@ -122,7 +144,9 @@ async fn balancer(replicas: Arc<std::sync::Mutex<Vec<(u16, Client)>>>) -> u16 {
                     .is_ok_and(|ready| ready.status() == 200)
                 {
                     let mut far = TcpStream::connect(("127.0.0.1", *grpc)).await.unwrap();
-                    [&near, &far].into_iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+                    [&near, &far]
+                        .into_iter()
+                        .for_each(|socket| socket.set_nodelay(true).unwrap());
                     tokio::spawn(async move {
                         tokio::io::copy_bidirectional(&mut near, &mut far).await
                     });
@@ -136,12 +160,21 @@ async fn balancer(replicas: Arc<std::sync::Mutex<Vec<(u16, Client)>>>) -> u16 {
 
 #[tokio::test]
 async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
-    let start =
-        || Weir::start(&policy("1000000/h"), &["--max-connection-age=1s", "--drain-time=500ms"]);
+    let start = || {
+        Weir::start(
+            &policy("1000000/h"),
+            &["--max-connection-age=1s", "--drain-time=500ms"],
+        )
+    };
     let listed = |weir: &Weir| (weir.grpc, Client::of(weir));
     let mut replicas = vec![start(), start()];
-    let known = Arc::new(std::sync::Mutex::new(replicas.iter().map(listed).collect::<Vec<_>>()));
-    let (port, running) = (balancer(known.clone()).await, Arc::new(AtomicBool::new(true)));
+    let known = Arc::new(std::sync::Mutex::new(
+        replicas.iter().map(listed).collect::<Vec<_>>(),
+    ));
+    let (port, running) = (
+        balancer(known.clone()).await,
+        Arc::new(AtomicBool::new(true)),
+    );
     // Five callers, each at 100 calls a second. A call that fails ends its caller with a panic.
     let callers = [(); 5].map(|()| {
         let (client, running) = (Client::new(port, 0, 0), running.clone());
@@ -163,13 +196,21 @@ async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
     for _ in 0..2 {
         let (mut old, signalled) = (replicas.remove(0), Instant::now());
         let client = Client::of(&old);
-        within(30, "it has calls", async || client.metric("weir_decisions_total").await > 20.0)
-            .await;
+        within(30, "it has calls", async || {
+            client.metric("weir_decisions_total").await > 20.0
+        })
+        .await;
         old.process.signal(Signal::TERM);
-        within(2, "it turns unready", async || client.get("/readyz").await.status == 503).await;
+        within(2, "it turns unready", async || {
+            client.get("/readyz").await.status == 503
+        })
+        .await;
         assert_eq!(client.get("/healthcheck").await.status, 200);
         assert!(
-            tokio::task::spawn_blocking(move || old.process.wait()).await.unwrap().success()
+            tokio::task::spawn_blocking(move || old.process.wait())
+                .await
+                .unwrap()
+                .success()
                 && signalled.elapsed().as_secs() < 35
         );
         replicas.push(tokio::task::spawn_blocking(start).await.unwrap());
@@ -207,7 +248,9 @@ async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
                 .unwrap()
         });
         let client = identity.into_iter().fold(
-            reqwest::Client::builder().no_proxy().tls_certs_only([trusted]),
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_certs_only([trusted]),
             |client, identity| client.identity(identity),
         );
         client
@@ -222,7 +265,11 @@ async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
         answers(weir.http, &authority, Some(authority.issue("envoy"))).await
             && answers(weir.admin, &authority, Some(authority.issue("envoy"))).await
     );
-    for identity in [None, Some(authority.issue("somebody-else")), Some(next.issue("envoy"))] {
+    for identity in [
+        None,
+        Some(authority.issue("somebody-else")),
+        Some(next.issue("envoy")),
+    ] {
         assert!(!answers(weir.http, &authority, identity).await);
     }
     let [own, own_key] = authority.issue("envoy").map(|file| fs::read(file).unwrap());
@@ -237,10 +284,13 @@ async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
         .unwrap()
         .connect_lazy();
     assert_eq!(
-        Client { channel, ..Client::of(&weir) }
-            .should_rate_limit(envoy_call([descriptor("tenant=a")]))
-            .await
-            .overall_code,
+        Client {
+            channel,
+            ..Client::of(&weir)
+        }
+        .should_rate_limit(envoy_call([descriptor("tenant=a")]))
+        .await
+        .overall_code,
         1
     );
 
@@ -267,8 +317,16 @@ async fn connections_past_the_limit_are_closed_at_once() {
     }
     let mut greetings = Vec::new();
     for socket in &mut sockets {
-        socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
-        greetings.push(socket.read(&mut [0; 64]).await.is_ok_and(|length| length > 0));
+        socket
+            .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            .await
+            .unwrap();
+        greetings.push(
+            socket
+                .read(&mut [0; 64])
+                .await
+                .is_ok_and(|length| length > 0),
+        );
     }
     assert_eq!(greetings, [true, true, true, false]);
     let client = Client::of(&weir);

@@ -32,14 +32,24 @@ const ELSEWHERE: [&str; 9] = [
 ];
 
 fn pages() -> Vec<(String, String)> {
-    let names = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|file| file.unwrap().file_name());
-    let paths = names.map(|name| format!("docs/{}", name.display())).chain(["README.md".into()]);
-    paths.filter(|path| path.ends_with(".md")).map(|path| (project_file(&path), path)).collect()
+    let names = fs::read_dir(format!("{ROOT}/docs"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name());
+    let paths = names
+        .map(|name| format!("docs/{}", name.display()))
+        .chain(["README.md".into()]);
+    paths
+        .filter(|path| path.ends_with(".md"))
+        .map(|path| (project_file(&path), path))
+        .collect()
 }
 
 fn all<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
     let pattern = Regex::new(pattern).unwrap();
-    pattern.captures_iter(text).map(|found| found.get(1).unwrap().as_str()).collect()
+    pattern
+        .captures_iter(text)
+        .map(|found| found.get(1).unwrap().as_str())
+        .collect()
 }
 
 /// Someone who follows a page, and serves the policy that it showed last.
@@ -80,16 +90,31 @@ impl Reader {
             ("KEY=VALUE…", "tenant=acme".into()),
         ]
         .iter()
-        .fold(command.to_owned(), |command, (written, meant)| command.replace(written, meant));
-        let programs = Path::new(env!("CARGO_BIN_EXE_weir")).parent().unwrap().display();
+        .fold(command.to_owned(), |command, (written, meant)| {
+            command.replace(written, meant)
+        });
+        let programs = Path::new(env!("CARGO_BIN_EXE_weir"))
+            .parent()
+            .unwrap()
+            .display();
         let mut shell = Command::new("sh");
         shell
             .current_dir(folder)
-            .args(["-c", &format!("gzip access.log.1 && exec <key.txt && exec {command}")])
-            .env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()))
+            .args([
+                "-c",
+                &format!("gzip access.log.1 && exec <key.txt && exec {command}"),
+            ])
+            .env(
+                "PATH",
+                format!("{programs}:{}", std::env::var("PATH").unwrap()),
+            )
             .envs(
-                [("WEIR_GRPC", grpc), ("WEIR_HTTP", http), ("WEIR_ADMIN", admin)]
-                    .map(|(name, port)| (name, port.to_string())),
+                [
+                    ("WEIR_GRPC", grpc),
+                    ("WEIR_HTTP", http),
+                    ("WEIR_ADMIN", admin),
+                ]
+                .map(|(name, port)| (name, port.to_string())),
             );
         shell
     }
@@ -98,11 +123,21 @@ impl Reader {
         if command.contains("serve --config") {
             let ports @ [grpc, http, admin] = [(); 3].map(|()| free_port());
             let process = Process::start(|folder| self.shell(folder, command, ports));
-            self.server = Some(Weir { process: process.listening(admin), grpc, http, admin });
+            self.server = Some(Weir {
+                process: process.listening(admin),
+                grpc,
+                http,
+                admin,
+            });
             return;
         }
-        let server = self.server.get_or_insert_with(|| Weir::start(&self.policy, &[]));
-        let (ports, folder) = ([server.grpc, server.http, server.admin], TempDir::new().unwrap());
+        let server = self
+            .server
+            .get_or_insert_with(|| Weir::start(&self.policy, &[]));
+        let (ports, folder) = (
+            [server.grpc, server.http, server.admin],
+            TempDir::new().unwrap(),
+        );
         let output = self.shell(folder.path(), command, ports).output().unwrap();
         assert!(output.status.success(), "{command}: {output:?}");
     }
@@ -110,8 +145,11 @@ impl Reader {
     fn read_yaml(&mut self, page: &str, text: &str) {
         if text.contains("\ntests:") {
             let folder = TempDir::new().unwrap();
-            let file =
-                write(folder.path(), "t.yaml", &text.replace("../", &format!("{ROOT}/config/")));
+            let file = write(
+                folder.path(),
+                "t.yaml",
+                &text.replace("../", &format!("{ROOT}/config/")),
+            );
             let (code, output) = weir(&["test", file.to_str().unwrap()]);
             return assert_eq!(code, Some(0), "{page}: {output}");
         }
@@ -125,7 +163,11 @@ fn every_policy_loads_and_every_command_runs() {
     let (mut policies, mut commands) = (0, 0);
     for (text, page) in pages() {
         let policy = project_file("config/example.yaml");
-        let mut reader = Reader { policy, server: None, redis: Redis::start() };
+        let mut reader = Reader {
+            policy,
+            server: None,
+            redis: Redis::start(),
+        };
         for item in all("(?s)(```.*?```|`weir [^`]*`)", &text) {
             let lines = match item.trim_matches('`').split_once('\n') {
                 Some(("yaml", yaml)) => {
@@ -137,34 +179,50 @@ fn every_policy_loads_and_every_command_runs() {
                 Some(_) if item.starts_with("```") => continue,
                 _ => item.trim_matches('`'),
             };
-            for line in
-                lines.lines().filter(|line| !ELSEWHERE.iter().any(|start| line.starts_with(start)))
+            for line in lines
+                .lines()
+                .filter(|line| !ELSEWHERE.iter().any(|start| line.starts_with(start)))
             {
                 let is_only_named = ["weir check", "weir serve"].contains(&line);
-                reader.run(&format!("{line}{}", if is_only_named { " --help" } else { "" }));
+                reader.run(&format!(
+                    "{line}{}",
+                    if is_only_named { " --help" } else { "" }
+                ));
                 commands += 1;
             }
         }
     }
-    assert!(policies >= 12 && commands >= 25, "only {policies} policies and {commands} commands");
+    assert!(
+        policies >= 12 && commands >= 25,
+        "only {policies} policies and {commands} commands"
+    );
 }
 
 #[test]
 fn every_link_leads_somewhere() {
     let anchor = |title: &str| {
-        let kept = title.chars().filter(|each| each.is_alphanumeric() || " -".contains(*each));
+        let kept = title
+            .chars()
+            .filter(|each| each.is_alphanumeric() || " -".contains(*each));
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
     for (text, page) in pages() {
         let here = Path::new(ROOT).join(&page);
         for link in all(r"\]\(([^):]+)\)", &text) {
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { here.clone() } else { here.with_file_name(file) };
+            let target = if file.is_empty() {
+                here.clone()
+            } else {
+                here.with_file_name(file)
+            };
             assert!(target.exists(), "{page}: {link}");
             if !part.is_empty() {
                 let target = fs::read_to_string(target).unwrap();
                 let titles = all("(?m)^#+ (.*)", &target);
-                assert!(titles.iter().any(|title| anchor(title) == part), "{page}: {link}");
+                assert!(
+                    titles.iter().any(|title| anchor(title) == part),
+                    "{page}: {link}"
+                );
             }
         }
     }
@@ -172,13 +230,18 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn every_flag_exists() {
-    let commands = ["serve", "check", "explain", "replay", "usage", "reset", "key set", "plan set"];
+    let commands = [
+        "serve", "check", "explain", "replay", "usage", "reset", "key set", "plan set",
+    ];
     let helps = commands
         .map(|command| weir(&format!("{command} --help").split(' ').collect::<Vec<_>>()).1)
         .concat();
     let known = all("(--[a-z-]+)", &helps);
     // That page's flags are the benchmarks'.
-    for (text, page) in pages().into_iter().filter(|(_, page)| !page.contains("performance")) {
+    for (text, page) in pages()
+        .into_iter()
+        .filter(|(_, page)| !page.contains("performance"))
+    {
         for flag in all("`(--[a-z-]+)", &text) {
             assert!(known.contains(&flag), "{page}: {flag}");
         }

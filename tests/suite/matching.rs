@@ -33,10 +33,17 @@ async fn ranges_exempt_and_block() {
         ("::ffff:10.8.9.7", 0),
         ("2001:db8::1", 0),
     ] {
-        assert_eq!(rig.passes(20, &format!("remote_address={address}")).await, passed, "{address}");
+        assert_eq!(
+            rig.passes(20, &format!("remote_address={address}")).await,
+            passed,
+            "{address}"
+        );
     }
     let banned = rig.check("remote_address=10.8.9.7").await;
-    assert_eq!((banned.refusal(), banned.retry_after()), ((429, "blocked", "banned"), None));
+    assert_eq!(
+        (banned.refusal(), banned.retry_after()),
+        ((429, "blocked", "banned"), None)
+    );
     assert_eq!(rig.metric("weir_unmatched_calls_total").await, 0.0);
 }
 
@@ -54,7 +61,11 @@ async fn a_prefix_covers_whole_segments() {
         ("/cartoon", ""),
         ("/", ""),
     ] {
-        assert_eq!(applied(&rig, &format!("user=a path={path}")).await, limits, "{path}");
+        assert_eq!(
+            applied(&rig, &format!("user=a path={path}")).await,
+            limits,
+            "{path}"
+        );
     }
 }
 
@@ -80,7 +91,11 @@ async fn conditions_take_every_form() {
         ("tier=", "unless"),
     ];
     for (call, limits) in cases {
-        assert_eq!(applied(&rig, &format!("user=a {call}")).await, limits, "{call}");
+        assert_eq!(
+            applied(&rig, &format!("user=a {call}")).await,
+            limits,
+            "{call}"
+        );
     }
 }
 
@@ -92,9 +107,22 @@ async fn looking_limits_up_finds_what_trying_each_does() {
         ("method", &["GET", "[GET, post]", "{ present: false }"]),
         (
             "tenant",
-            &["Acme", "{ prefix: AC }", "[{ prefix: acme- }, zed]", "[a, { regex: 'z.*' }]"],
+            &[
+                "Acme",
+                "{ prefix: AC }",
+                "[{ prefix: acme- }, zed]",
+                "[a, { regex: 'z.*' }]",
+            ],
         ),
-        ("path", &["/a/b", "{ prefix: / }", "{ prefix: /a }", "{ prefix: /A/b/ }"]),
+        (
+            "path",
+            &[
+                "/a/b",
+                "{ prefix: / }",
+                "{ prefix: /a }",
+                "{ prefix: /A/b/ }",
+            ],
+        ),
         (
             "remote_address",
             &[
@@ -109,7 +137,15 @@ async fn looking_limits_up_finds_what_trying_each_does() {
         &["", "GET", "HEAD", "POST"],
         &["", "a", "ACME", "acme-eu", "zed"],
         &["", "/", "/a", "/ab", "/a/B", "/a//b/c?d", "/a%2Fb"],
-        &["", "10.1.2.3", "10.1.9.9:80", "::ffff:10.1.2.3", "10.2.0.1", "2001:DB8::1", "nonsense"],
+        &[
+            "",
+            "10.1.2.3",
+            "10.1.9.9:80",
+            "::ffff:10.1.2.3",
+            "10.2.0.1",
+            "2001:DB8::1",
+            "nonsense",
+        ],
     ];
     let mut random = fastrand::Rng::with_seed(4);
     let mut limits = String::from("limits:\n");
@@ -140,8 +176,9 @@ async fn looking_limits_up_finds_what_trying_each_does() {
             .map(|((key, _), values)| format!(" {key}={}", random.choice(values).unwrap()))
             .collect();
         let names = applied(&rig, &format!("user=a{call}")).await;
-        let numbers =
-            names.split(' ').map(|name| name.trim_start_matches(char::is_alphabetic).parse());
+        let numbers = names
+            .split(' ')
+            .map(|name| name.trim_start_matches(char::is_alphabetic).parse());
         assert!(numbers.eq((0..60).map(Ok)), "{call}: {names}\n{limits}");
         matches += names.matches("when").count();
     }
@@ -154,7 +191,13 @@ async fn no_odd_byte_slips_past_a_regex() {
         "limits: [{ name: banned, deny: true, when: { path: { regex: '/admin/.*' } } }]",
     )
     .await;
-    for path in ["/admin/x", "/admin/x%FF", "/admin/a%0Ab", "/admin%2Fx", "/admin%5Cx"] {
+    for path in [
+        "/admin/x",
+        "/admin/x%FF",
+        "/admin/a%0Ab",
+        "/admin%2Fx",
+        "/admin%5Cx",
+    ] {
         assert_eq!(
             rig.check(&format!("path={path}")).await.refusal(),
             (429, "blocked", "banned"),
@@ -169,11 +212,15 @@ async fn a_capacity_limit_hides_no_mismatch() {
         "limits: [{ name: guard, rate: 99/s }, { name: api, per: tenant, window: 5/h }]",
     )
     .await;
-    assert_eq!(rig.passes(1, "tenant=a").await + rig.passes(1, "tennant=a").await, 2);
+    assert_eq!(
+        rig.passes(1, "tenant=a").await + rig.passes(1, "tennant=a").await,
+        2
+    );
     assert_eq!(
         (
             rig.metric("weir_unmatched_calls_total").await,
-            rig.metric("weir_unmatched_calls_total cause=capacity_only").await
+            rig.metric("weir_unmatched_calls_total cause=capacity_only")
+                .await
         ),
         (1.0, 1.0)
     );
@@ -188,8 +235,9 @@ async fn the_most_specific_route_wins() {
         ("me", "GET /v1/users/me"),
         ("keys", "/v1/{kind}/{id}/keys"),
     ];
-    let listed =
-        routes.map(|(name, pattern)| format!("{{ name: {name}, match: '{pattern}' }}")).join(", ");
+    let listed = routes
+        .map(|(name, pattern)| format!("{{ name: {name}, match: '{pattern}' }}"))
+        .join(", ");
     let limits = routes
         .map(|(name, _)| format!("{{ name: {name}, per: user, routes: {name}, window: 99/h }}"))
         .join(", ");
@@ -206,7 +254,11 @@ async fn the_most_specific_route_wins() {
         ("route=keys method=GET path=/v1/users/me", "keys"),
     ];
     for (call, route) in cases {
-        assert_eq!(applied(&rig, &format!("user=a {call}")).await, route, "{call}");
+        assert_eq!(
+            applied(&rig, &format!("user=a {call}")).await,
+            route,
+            "{call}"
+        );
     }
 }
 
@@ -214,7 +266,13 @@ async fn the_most_specific_route_wins() {
 async fn a_capture_never_replaces_what_was_sent() {
     let rig = Rig::in_memory("routes: [{ name: org, match: '/orgs/{tenant}' }]\nlimits: [{ name: api, per: tenant, window: 1/h }]").await;
     assert_eq!(rig.passes(1, "tenant=a path=/orgs/b").await, 1);
-    assert_eq!((rig.passes(1, "path=/orgs/a").await, rig.passes(1, "path=/orgs/b").await), (0, 1));
+    assert_eq!(
+        (
+            rig.passes(1, "path=/orgs/a").await,
+            rig.passes(1, "path=/orgs/b").await
+        ),
+        (0, 1)
+    );
 }
 
 #[tokio::test]
@@ -223,13 +281,24 @@ async fn a_mismatch_is_visible() {
     assert!(rig.check("tenant=a").await.passed() && rig.check("tennant=a").await.passed());
     assert!(
         rig.next()
-            .post("/v1/check", json!({ "domain": "apj", "attributes": { "tenant": "a" } }))
+            .post(
+                "/v1/check",
+                json!({ "domain": "apj", "attributes": { "tenant": "a" } })
+            )
             .await
             .passed()
     );
     assert_eq!(rig.metric("weir_unmatched_calls_total").await, 2.0);
-    assert_eq!(rig.metric("weir_unmatched_calls_total domain=api cause=no_limit").await, 1.0);
-    assert_eq!(rig.metric("weir_unmatched_calls_total cause=unknown_domain").await, 1.0);
+    assert_eq!(
+        rig.metric("weir_unmatched_calls_total domain=api cause=no_limit")
+            .await,
+        1.0
+    );
+    assert_eq!(
+        rig.metric("weir_unmatched_calls_total cause=unknown_domain")
+            .await,
+        1.0
+    );
 }
 
 #[tokio::test]
@@ -237,11 +306,15 @@ async fn metrics_stay_bounded() {
     let rig = Rig::in_memory("limits: [{ name: api, per: user, window: 5/h }]").await;
     let client = rig.next();
     let call = async |user: u32| {
-        let mut call =
-            envoy_call([descriptor(&format!("user=u{user} route=r{user} plan=p{user}"))]);
+        let mut call = envoy_call([descriptor(&format!(
+            "user=u{user} route=r{user} plan=p{user}"
+        ))]);
         if user % 10 == 1 {
-            call.descriptors[0].limit =
-                Some(RateLimitOverride { requests_per_unit: user, unit: 2, unit_multiplier: None });
+            call.descriptors[0].limit = Some(RateLimitOverride {
+                requests_per_unit: user,
+                unit: 2,
+                unit_multiplier: None,
+            });
         } else if user % 10 == 2 {
             call.domain = format!("d{user}").into();
         }
@@ -249,7 +322,9 @@ async fn metrics_stay_bounded() {
     };
     stream::iter(0..100).for_each_concurrent(100, call).await;
     let series = client.metrics().await.lines().count();
-    stream::iter(100..100_100).for_each_concurrent(100, call).await;
+    stream::iter(100..100_100)
+        .for_each_concurrent(100, call)
+        .await;
     assert_eq!(client.metrics().await.lines().count(), series);
     assert_eq!(client.metric("weir_decisions_total").await, 100_100.0);
 }

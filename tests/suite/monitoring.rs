@@ -24,7 +24,11 @@ async fn every_dashboard_query_has_data() {
         &[&format!("--redis={}", redis.url()), "--redis-timeout=500ms"],
     );
     let _prometheus = Process::start(|folder| {
-        write(folder, "alerts.yaml", &project_file("deploy/prometheus/alerts.yaml"));
+        write(
+            folder,
+            "alerts.yaml",
+            &project_file("deploy/prometheus/alerts.yaml"),
+        );
         let config = project_file("deploy/prometheus/prometheus.yaml")
             .replace("15s", "250ms")
             .replace("weir:6070", &format!("127.0.0.1:{}", weir.admin));
@@ -53,10 +57,19 @@ async fn every_dashboard_query_has_data() {
         .iter()
         .flat_map(|panel| panel["targets"].as_array().unwrap());
     let queries: Vec<_> = targets
-        .map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m"))
+        .map(|target| {
+            target["expr"]
+                .as_str()
+                .unwrap()
+                .replace("$__rate_interval", "1m")
+        })
         .collect();
     assert!(queries.len() > 10);
-    for query in queries.iter().map(String::as_str).chain([r#"ALERTS{alertname="WeirFallback"}"#]) {
+    for query in queries
+        .iter()
+        .map(String::as_str)
+        .chain([r#"ALERTS{alertname="WeirFallback"}"#])
+    {
         within(30, query, async || {
             client.check("tenant=b").await;
             let answer = Answer::to(
@@ -77,7 +90,9 @@ async fn every_dashboard_query_has_data() {
 async fn a_span_continues_the_callers_trace() {
     let (sender, mut exports) = tokio::sync::mpsc::unbounded_channel();
     let collect = async move |body: bytes::Bytes| {
-        sender.send(ExportTraceServiceRequest::decode(body).unwrap()).unwrap()
+        sender
+            .send(ExportTraceServiceRequest::decode(body).unwrap())
+            .unwrap()
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut weir = Weir::start(
@@ -98,21 +113,31 @@ async fn a_span_continues_the_callers_trace() {
         let request = http_client().post(format!("http://127.0.0.1:{}/v1/check", weir.http));
         assert!(
             Answer::to(
-                request.header("traceparent", format!("00-{trace}-{parent}-{sampled}")).json(&call)
+                request
+                    .header("traceparent", format!("00-{trace}-{parent}-{sampled}"))
+                    .json(&call)
             )
             .await
             .passed()
         );
     }
     let mut request = tonic::Request::new(envoy_call([descriptor("tenant=a")]));
-    request
-        .metadata_mut()
-        .insert("traceparent", format!("00-{trace}-{parent}-01").parse().unwrap());
+    request.metadata_mut().insert(
+        "traceparent",
+        format!("00-{trace}-{parent}-01").parse().unwrap(),
+    );
     let channel =
         tonic::transport::Endpoint::new(format!("http://127.0.0.1:{}", weir.grpc)).unwrap();
-    RateLimitServiceClient::new(channel.connect_lazy()).should_rate_limit(request).await.unwrap();
+    RateLimitServiceClient::new(channel.connect_lazy())
+        .should_rate_limit(request)
+        .await
+        .unwrap();
     weir.process.signal(Signal::INT);
-    assert!(tokio::task::spawn_blocking(move || weir.process.wait().success()).await.unwrap());
+    assert!(
+        tokio::task::spawn_blocking(move || weir.process.wait().success())
+            .await
+            .unwrap()
+    );
 
     let exports = std::iter::from_fn(|| exports.try_recv().ok());
     let spans: Vec<_> = exports
@@ -123,9 +148,15 @@ async fn a_span_continues_the_callers_trace() {
     assert_eq!(spans.len(), 2, "the call that is not sampled has none");
     for (span, result) in spans.iter().zip(["\"allowed\"", "\"hourly\""]) {
         assert_eq!(
-            (&*hex::encode(&span.trace_id), &*hex::encode(&span.parent_span_id)),
+            (
+                &*hex::encode(&span.trace_id),
+                &*hex::encode(&span.parent_span_id)
+            ),
             (trace, parent)
         );
-        assert!(format!("{:?}", span.attributes).contains(result), "{span:?}");
+        assert!(
+            format!("{:?}", span.attributes).contains(result),
+            "{span:?}"
+        );
     }
 }

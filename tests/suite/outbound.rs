@@ -31,18 +31,28 @@ async fn mock(
     let work = async move || {
         let (status, retry_after) = reply.lock().unwrap()();
         written.lock().unwrap().push((Instant::now(), status));
-        (StatusCode::from_u16(status).unwrap(), retry_after.map(|wait| [("retry-after", wait)]), "")
+        (
+            StatusCode::from_u16(status).unwrap(),
+            retry_after.map(|wait| [("retry-after", wait)]),
+            "",
+        )
             .into_response()
     };
     let next = async move || {
-        if jobs.lock().unwrap().next().is_some() { StatusCode::OK } else { StatusCode::GONE }
+        if jobs.lock().unwrap().next().is_some() {
+            StatusCode::OK
+        } else {
+            StatusCode::GONE
+        }
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(
         axum::serve(
             listener,
-            axum::Router::new().route("/next", axum::routing::get(next)).fallback(work),
+            axum::Router::new()
+                .route("/next", axum::routing::get(next))
+                .fallback(work),
         )
         .into_future(),
     );
@@ -64,7 +74,10 @@ fn paced(grpc: u16, tune: impl FnOnce(&mut Pacer)) -> ClientWithMiddleware {
 }
 
 fn quick_weir() -> Weir {
-    Weir::start(&project_file("config/outbound.yaml").replace("19/2s", "1000/s"), &[])
+    Weir::start(
+        &project_file("config/outbound.yaml").replace("19/2s", "1000/s"),
+        &[],
+    )
 }
 
 #[tokio::test]
@@ -72,9 +85,11 @@ async fn retry_after_pauses_the_whole_fleet() {
     let in_three_seconds = || httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
     for wait in [None, Some("2")] {
         let weir = quick_weir();
-        let (url, log) =
-            mock(0, scripted([(429, Some(wait.map_or_else(in_three_seconds, String::from)))]))
-                .await;
+        let (url, log) = mock(
+            0,
+            scripted([(429, Some(wait.map_or_else(in_three_seconds, String::from)))]),
+        )
+        .await;
         let (told, other) = (paced(weir.grpc, |_| {}), paced(weir.grpc, |_| {}));
         // Without a key this is not repeated, but the others are still told.
         assert_eq!(told.post(&url).send().await.unwrap().status(), 429);
@@ -101,10 +116,10 @@ async fn only_safe_requests_are_repeated() {
     ];
     for (method, key, status, sent) in cases {
         let (url, log) = mock(0, scripted([(status, None), (status, None)])).await;
-        let request =
-            key.into_iter().fold(client.request(method.parse().unwrap(), url), |request, key| {
-                request.header("idempotency-key", key)
-            });
+        let request = key.into_iter().fold(
+            client.request(method.parse().unwrap(), url),
+            |request, key| request.header("idempotency-key", key),
+        );
         let answer = request.body("payload").send().await.unwrap();
         assert_eq!(
             (answer.status().as_u16(), log.lock().unwrap().len()),
@@ -122,16 +137,26 @@ async fn retries_have_a_budget_and_failures_open_the_circuit() {
     for _ in 0..50 {
         assert_eq!(client.get(&url).send().await.unwrap().status(), 429);
     }
-    assert!((60..=72).contains(&log.lock().unwrap().len()), "without a budget there would be 200");
+    assert!(
+        (60..=72).contains(&log.lock().unwrap().len()),
+        "without a budget there would be 200"
+    );
 
     let (url, log) = mock(0, scripted(vec![(500, None); 5])).await;
-    let client =
-        paced(weir.grpc, |pacer| (pacer.attempts, pacer.cooling) = (1, Duration::from_millis(500)));
+    let client = paced(weir.grpc, |pacer| {
+        (pacer.attempts, pacer.cooling) = (1, Duration::from_millis(500))
+    });
     for _ in 0..5 {
         assert_eq!(client.get(&url).send().await.unwrap().status(), 500);
     }
     assert!(
-        client.get(&url).send().await.unwrap_err().to_string().contains("left alone")
+        client
+            .get(&url)
+            .send()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("left alone")
             && log.lock().unwrap().len() == 5
     );
     crate::support::within(3, "a trial closes the circuit", async || {
@@ -144,11 +169,21 @@ async fn retries_have_a_budget_and_failures_open_the_circuit() {
 #[tokio::test]
 async fn calls_in_flight_are_capped() {
     let (weir, (url, _)) = (quick_weir(), mock(0, || (200, None)).await);
-    let client = paced(weir.grpc, |pacer| pacer.patience = Duration::from_millis(400));
+    let client = paced(weir.grpc, |pacer| {
+        pacer.patience = Duration::from_millis(400)
+    });
     let held = join_all((0..25).map(|_| client.get(&url).send())).await;
     assert_eq!(held.iter().flatten().count(), 20);
-    assert!(held.iter().flatten().all(|response| response.url().as_str().starts_with(&url)));
-    let bodies: Vec<_> = held.into_iter().flatten().map(reqwest::Body::from).collect();
+    assert!(
+        held.iter()
+            .flatten()
+            .all(|response| response.url().as_str().starts_with(&url))
+    );
+    let bodies: Vec<_> = held
+        .into_iter()
+        .flatten()
+        .map(reqwest::Body::from)
+        .collect();
     assert!(
         client.get(&url).send().await.is_err(),
         "a body that is still being read holds its slot"
@@ -165,10 +200,28 @@ async fn work(url: &str, grpc: u16) {
     let worker = async |_| {
         let (plain, client) = (
             http_client(),
-            if grpc == 0 { ClientBuilder::new(http_client()).build() } else { paced(grpc, |_| {}) },
+            if grpc == 0 {
+                ClientBuilder::new(http_client()).build()
+            } else {
+                paced(grpc, |_| {})
+            },
         );
-        while plain.get(format!("{url}/next")).send().await.unwrap().status() == 200 {
-            while client.put(format!("{url}/work")).send().await.unwrap().status() != 200 {
+        while plain
+            .get(format!("{url}/next"))
+            .send()
+            .await
+            .unwrap()
+            .status()
+            == 200
+        {
+            while client
+                .put(format!("{url}/work"))
+                .send()
+                .await
+                .unwrap()
+                .status()
+                != 200
+            {
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
         }
@@ -179,8 +232,10 @@ async fn work(url: &str, grpc: u16) {
 /// It runs itself again for each of the five worker processes.
 #[tokio::test]
 async fn fifty_workers_stay_under_the_apis_limit() {
-    if let Some((url, grpc)) =
-        env::var("WEIR_TEST_WORKER").ok().as_deref().and_then(|task| task.split_once(' '))
+    if let Some((url, grpc)) = env::var("WEIR_TEST_WORKER")
+        .ok()
+        .as_deref()
+        .and_then(|task| task.split_once(' '))
     {
         return work(url, grpc.parse().unwrap()).await;
     }
@@ -191,13 +246,19 @@ async fn fifty_workers_stay_under_the_apis_limit() {
             served.retain(|at| at.elapsed() < Duration::from_secs(1));
             let has_room = served.len() < 10;
             served.extend(has_room.then(Instant::now));
-            if has_room { (200, None) } else { (429, Some("1".into())) }
+            if has_room {
+                (200, None)
+            } else {
+                (429, Some("1".into()))
+            }
         };
         let (url, log) = mock(120, ten_a_second).await;
         let workers = [(); 5].map(|()| {
             let mut process = Process::start(|_| {
                 let mut command = std::process::Command::new(env::current_exe().unwrap());
-                command.arg("fifty_workers").env("WEIR_TEST_WORKER", format!("{url} {grpc}"));
+                command
+                    .arg("fifty_workers")
+                    .env("WEIR_TEST_WORKER", format!("{url} {grpc}"));
                 command
             });
             tokio::task::spawn_blocking(move || {
@@ -216,14 +277,19 @@ async fn fifty_workers_stay_under_the_apis_limit() {
             log.len(),
             refused * 100.0
         );
-        assert!(if grpc == 0 { refused > 0.5 } else { refused < 0.01 && rate >= 9.0 });
+        assert!(if grpc == 0 {
+            refused > 0.5
+        } else {
+            refused < 0.01 && rate >= 9.0
+        });
     }
 }
 
 #[tokio::test]
 async fn nothing_is_sent_while_weir_is_down() {
     let (url, log) = mock(0, || (200, None)).await;
-    let client =
-        paced(crate::support::process::free_port(), |pacer| pacer.patience = Duration::ZERO);
+    let client = paced(crate::support::process::free_port(), |pacer| {
+        pacer.patience = Duration::ZERO
+    });
     assert!(client.get(url).send().await.is_err() && log.lock().unwrap().is_empty());
 }

@@ -38,21 +38,65 @@ async fn a_plan_comes_from_the_tenant_then_the_call_then_the_default() {
     for (call, passed) in cases {
         assert_eq!(rig.passes(9, call).await, passed, "{call}");
     }
-    assert_eq!(rig.metric("weir_decisions_total plan=pro result=allowed").await, 10.0);
+    assert_eq!(
+        rig.metric("weir_decisions_total plan=pro result=allowed")
+            .await,
+        10.0
+    );
 }
 
 async fn periods_follow_the_tenants_calendar(store: StoreKind) {
     // A tenant's settings, its cycle, a time in a period, and that period's end.
     let cases = [
-        ("time_zone: Europe/Berlin", "month", "2028-02-10T00:00:00", "2028-02-29T23:00:00"),
-        ("time_zone: Europe/Berlin", "month", "2028-03-10T00:00:00", "2028-03-31T22:00:00"),
-        ("time_zone: Europe/Berlin", "day", "2028-03-25T23:00:00", "2028-03-26T22:00:00"),
-        ("time_zone: Europe/Berlin", "day", "2028-10-28T22:00:00", "2028-10-29T23:00:00"),
+        (
+            "time_zone: Europe/Berlin",
+            "month",
+            "2028-02-10T00:00:00",
+            "2028-02-29T23:00:00",
+        ),
+        (
+            "time_zone: Europe/Berlin",
+            "month",
+            "2028-03-10T00:00:00",
+            "2028-03-31T22:00:00",
+        ),
+        (
+            "time_zone: Europe/Berlin",
+            "day",
+            "2028-03-25T23:00:00",
+            "2028-03-26T22:00:00",
+        ),
+        (
+            "time_zone: Europe/Berlin",
+            "day",
+            "2028-10-28T22:00:00",
+            "2028-10-29T23:00:00",
+        ),
         // Midnight does not exist there that day.
-        ("time_zone: America/Santiago", "day", "2028-09-02T12:00:00", "2028-09-03T04:00:00"),
-        ("time_zone: Pacific/Auckland", "week", "2028-01-10T12:00:00", "2028-01-16T11:00:00"),
-        ("billing_day: 31", "month", "2028-01-31T00:00:00", "2028-02-29T00:00:00"),
-        ("billing_day: 31", "month", "2028-02-29T00:00:00", "2028-03-31T00:00:00"),
+        (
+            "time_zone: America/Santiago",
+            "day",
+            "2028-09-02T12:00:00",
+            "2028-09-03T04:00:00",
+        ),
+        (
+            "time_zone: Pacific/Auckland",
+            "week",
+            "2028-01-10T12:00:00",
+            "2028-01-16T11:00:00",
+        ),
+        (
+            "billing_day: 31",
+            "month",
+            "2028-01-31T00:00:00",
+            "2028-02-29T00:00:00",
+        ),
+        (
+            "billing_day: 31",
+            "month",
+            "2028-02-29T00:00:00",
+            "2028-03-31T00:00:00",
+        ),
         (
             "billing_day: 15, time_zone: America/New_York",
             "month",
@@ -77,13 +121,23 @@ async fn periods_follow_the_tenants_calendar(store: StoreKind) {
 
 async fn a_new_time_zone_neither_resets_nor_prolongs(store: StoreKind) {
     for (zone, before, after) in [
-        ("Europe/Berlin", "2028-01-31T22:30:00", "2028-01-31T23:30:00"),
-        ("America/Denver", "2028-02-01T03:00:00", "2028-02-01T07:00:00"),
+        (
+            "Europe/Berlin",
+            "2028-01-31T22:30:00",
+            "2028-01-31T23:30:00",
+        ),
+        (
+            "America/Denver",
+            "2028-02-01T03:00:00",
+            "2028-02-01T07:00:00",
+        ),
     ] {
         let policy = "limits: [{ name: q, per: tenant, quota: 2/month }]";
         let rig = Rig::start(store, policy).await;
         assert_eq!(rig.passes(3, "tenant=a").await, 2);
-        rig.set_policy(&format!("{policy}\ntenants: {{ a: {{ time_zone: {zone} }} }}"));
+        rig.set_policy(&format!(
+            "{policy}\ntenants: {{ a: {{ time_zone: {zone} }} }}"
+        ));
         rig.at(before);
         assert_eq!(rig.passes(1, "tenant=a").await, 0, "{zone}");
         rig.at(after);
@@ -97,7 +151,10 @@ async fn a_rolling_quota_returns_as_it_ages(store: StoreKind) {
     rig.advance(25 * DAY);
     assert_eq!(rig.passes(9, "tenant=a").await, 6);
     let refused = rig.check("tenant=a").await;
-    assert_eq!((refused.refusal(), refused.retry_after()), ((429, "quota", "q"), Some(5 * 86_400)));
+    assert_eq!(
+        (refused.refusal(), refused.retry_after()),
+        ((429, "quota", "q"), Some(5 * 86_400))
+    );
     rig.advance(5 * DAY);
     assert_eq!(rig.passes(9, "tenant=a").await, 4);
 }
@@ -108,10 +165,15 @@ async fn usage_follows_a_plan_that_is_removed() {
         "limits: [{ name: q, per: tenant, quota: 10/day }]\nplans: { pro: { q: 99/day } }",
     )
     .await;
-    rig.set("PUT tenants/mar-1/plan", json!({ "plan": "pro" })).await;
+    rig.set("PUT tenants/mar-1/plan", json!({ "plan": "pro" }))
+        .await;
     rig.passes(3, "tenant=mar-1").await;
     within(5, "the tenant is listed", async || {
-        rig.next().admin("GET usage?format=csv", Value::Null).await.text.contains("\n'mar-1,pro,")
+        rig.next()
+            .admin("GET usage?format=csv", Value::Null)
+            .await
+            .text
+            .contains("\n'mar-1,pro,")
     })
     .await;
     rig.set("DELETE tenants/mar-1/plan", Value::Null).await;
@@ -119,7 +181,10 @@ async fn usage_follows_a_plan_that_is_removed() {
 }
 
 async fn usage(rig: &Rig, tenant: &str) -> Value {
-    rig.next().admin(&format!("GET tenants/{tenant}/usage"), Value::Null).await.body["limits"][0]
+    rig.next()
+        .admin(&format!("GET tenants/{tenant}/usage"), Value::Null)
+        .await
+        .body["limits"][0]
         .clone()
 }
 
@@ -131,12 +196,22 @@ async fn overage_is_counted_apart_and_capped(store: StoreKind) {
             answer.header("x-ratelimit-warning").is_some(),
             answer.limit("q")["warning"] == true
         );
-        (answer.status, answer.header("x-ratelimit-warning").is_some())
+        (
+            answer.status,
+            answer.header("x-ratelimit-warning").is_some(),
+        )
     };
-    assert_eq!((warns(79).await, warns(1).await), ((200, false), (200, true)));
+    assert_eq!(
+        (warns(79).await, warns(1).await),
+        ((200, false), (200, true))
+    );
     let crossing = rig.check("tenant=a cost=40").await;
     assert_eq!(
-        (crossing.status, crossing.left("q"), &usage(&rig, "a").await["current"]["overage"]),
+        (
+            crossing.status,
+            crossing.left("q"),
+            &usage(&rig, "a").await["current"]["overage"]
+        ),
         (200, 0, &json!(20))
     );
     rig.finish(&crossing, "cost=25").await;
@@ -151,7 +226,10 @@ async fn overage_is_counted_apart_and_capped(store: StoreKind) {
         usage["last"],
         json!({ "start": "2028-01-10T00:00:00Z", "end": "2028-01-11T00:00:00Z", "used": 140, "overage": 40 })
     );
-    assert_eq!((&usage["current"]["used"], &usage["current"]["overage"]), (&json!(0), &json!(0)));
+    assert_eq!(
+        (&usage["current"]["used"], &usage["current"]["overage"]),
+        (&json!(0), &json!(0))
+    );
 }
 
 async fn reads_are_earned(store: StoreKind) {
@@ -161,7 +239,12 @@ async fn reads_are_earned(store: StoreKind) {
           - { name: reads, per: tenant, routes: read, quota: 10000/30d, earn: { each: 500, from: payments } }
           - { name: payments, per: tenant, routes: pay, quota: unlimited/30d }";
     let rig = Rig::start(store, policy).await;
-    assert_eq!(rig.check("tenant=a route=read cost=10000").await.left("reads"), 0);
+    assert_eq!(
+        rig.check("tenant=a route=read cost=10000")
+            .await
+            .left("reads"),
+        0
+    );
     rig.passes(20, "tenant=a route=pay").await;
     assert_eq!(rig.passes(1, "tenant=a route=read").await, 0);
     rig.advance(DAY);
@@ -173,7 +256,10 @@ async fn reads_are_earned(store: StoreKind) {
     );
     assert_eq!(usage(&rig, "a").await["limit"], 11_500);
     let huge = json!({ "domain": "api", "attributes": { "tenant": "a", "route": "read" }, "hits": u64::MAX });
-    assert_eq!(rig.next().post("/v1/check", huge).await.refusal(), (429, "too_large", "reads"));
+    assert_eq!(
+        rig.next().post("/v1/check", huge).await.refusal(),
+        (429, "too_large", "reads")
+    );
     rig.advance(29 * DAY);
     assert_eq!(rig.check("tenant=a route=read").await.left("reads"), 9998);
 }
@@ -183,7 +269,10 @@ async fn each_threshold_is_announced_once(store: StoreKind) {
         Arc::new(Mutex::new(Vec::new())),
         tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
     );
-    let (url, taken) = (format!("http://{}/hook", listener.local_addr().unwrap()), events.clone());
+    let (url, taken) = (
+        format!("http://{}/hook", listener.local_addr().unwrap()),
+        events.clone(),
+    );
     let take = async move |axum::Json(event): axum::Json<Value>| taken.lock().unwrap().push(event);
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
 
@@ -200,17 +289,32 @@ async fn each_threshold_is_announced_once(store: StoreKind) {
         );
     }
     let spend = async |calls| {
-        join_all(replicas.iter().cycle().take(calls).map(|(_, client)| client.check("tenant=a")))
-            .await
+        join_all(
+            replicas
+                .iter()
+                .cycle()
+                .take(calls)
+                .map(|(_, client)| client.check("tenant=a")),
+        )
+        .await
     };
     spend(60).await;
     replicas[0]
         .1
-        .post("/v1/refund", json!({ "domain": "api", "attributes": { "tenant": "a", "cost": 30 } }))
+        .post(
+            "/v1/refund",
+            json!({ "domain": "api", "attributes": { "tenant": "a", "cost": 30 } }),
+        )
         .await;
     spend(200).await;
     within(5, "the first day's events", async || {
-        events.lock().unwrap().iter().filter(|event| event["quota"] == 100).count() >= 4
+        events
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|event| event["quota"] == 100)
+            .count()
+            >= 4
     })
     .await;
     store.clock.advance(DAY);
@@ -218,15 +322,23 @@ async fn each_threshold_is_announced_once(store: StoreKind) {
     // Stopping delivers whatever is left.
     join_all(replicas.into_iter().map(|(server, _)| server.stop())).await;
 
-    let (refusals, events): (Vec<_>, Vec<_>) =
-        events.lock().unwrap().drain(..).partition(|event| event["event"] == "first_refusal");
+    let (refusals, events): (Vec<_>, Vec<_>) = events
+        .lock()
+        .unwrap()
+        .drain(..)
+        .partition(|event| event["event"] == "first_refusal");
     assert!(
         matches!(&refusals[..], [only] if only["tenant"] == "a" && only["limit"] == "q"),
         "{refusals:?}"
     );
     let mut seen: Vec<_> = events
         .iter()
-        .map(|event| (event["threshold"].as_u64().unwrap(), event["event"].as_str().unwrap()))
+        .map(|event| {
+            (
+                event["threshold"].as_u64().unwrap(),
+                event["event"].as_str().unwrap(),
+            )
+        })
         .collect();
     seen.sort_unstable();
     assert_eq!(
@@ -260,8 +372,11 @@ async fn usage_is_exported_for_two_periods(store: StoreKind) {
     ] {
         rig.check(call).await;
     }
-    let export =
-        async |query: &str| rig.next().admin(&format!("GET usage?{query}"), Value::Null).await;
+    let export = async |query: &str| {
+        rig.next()
+            .admin(&format!("GET usage?{query}"), Value::Null)
+            .await
+    };
     within(5, "all tenants are listed", async || {
         export("").await.body.as_array().unwrap().len() == 5
     })
@@ -275,19 +390,33 @@ async fn usage_is_exported_for_two_periods(store: StoreKind) {
         format!("acme,,monthly,,{january},10,12,2"),
         format!("birch,pro,monthly,,{january},20,3,0"),
     ];
-    assert_eq!(export("format=csv").await.text.lines().collect::<Vec<_>>(), expected);
+    assert_eq!(
+        export("format=csv").await.text.lines().collect::<Vec<_>>(),
+        expected
+    );
     let birch = usage(&rig, "birch").await;
     assert_eq!(
-        (&birch["limit"], &birch["remaining"], &usage(&rig, "birch").await),
+        (
+            &birch["limit"],
+            &birch["remaining"],
+            &usage(&rig, "birch").await
+        ),
         (&json!(20), &json!(17), &birch),
         "looking is free"
     );
 
     rig.at("2028-02-29T23:00:00");
     rig.check("tenant=acme").await;
-    let (current, last) = (export("period=current").await.body, export("period=last").await.body);
+    let (current, last) = (
+        export("period=current").await.body,
+        export("period=last").await.body,
+    );
     assert_eq!(
-        (current.as_array().unwrap().len(), &current[0]["used"], last.as_array().unwrap().len()),
+        (
+            current.as_array().unwrap().len(),
+            &current[0]["used"],
+            last.as_array().unwrap().len()
+        ),
         (1, &json!(1), 5)
     );
     assert_eq!(
@@ -295,5 +424,8 @@ async fn usage_is_exported_for_two_periods(store: StoreKind) {
         (&json!("acme"), &json!(12), &json!(2))
     );
     rig.at("2028-03-01T00:00:00");
-    assert_eq!(export("period=last").await.body.as_array().unwrap().len(), 1);
+    assert_eq!(
+        export("period=last").await.body.as_array().unwrap().len(),
+        1
+    );
 }

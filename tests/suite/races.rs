@@ -20,7 +20,11 @@ async fn race(redis: &Redis, size: &str, calls: usize, in_flight: usize) -> usiz
         .filter(|answer| std::future::ready(answer.overall_code == 1))
         .count()
         .await;
-    assert_eq!(clients[0].check("tenant=a").await.left("wide"), 50_000 - admitted as u64, "{size}");
+    assert_eq!(
+        clients[0].check("tenant=a").await.left("wide"),
+        50_000 - admitted as u64,
+        "{size}"
+    );
     admitted
 }
 
@@ -37,7 +41,11 @@ async fn every_kind_admits_exactly_its_limit() {
         "concurrent: 1000, hold: 1h",
     ];
     for size in sizes {
-        assert_eq!(race(&Redis::start(), size, 20_000, 128).await, 1_000, "{size}");
+        assert_eq!(
+            race(&Redis::start(), size, 20_000, 128).await,
+            1_000,
+            "{size}"
+        );
     }
 }
 
@@ -48,6 +56,9 @@ async fn parallel_calls_are_exact_and_every_key_expires() {
     let keys: Vec<String> = redis.run(&["KEYS", "*"]);
     assert!(keys.len() >= 2);
     for key in keys {
-        assert!(key.starts_with("weir:1:") && redis.run::<i64>(&["TTL", &key]) > 0, "{key}");
+        assert!(
+            key.starts_with("weir:1:") && redis.run::<i64>(&["TTL", &key]) > 0,
+            "{key}"
+        );
     }
 }

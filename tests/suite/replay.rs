@@ -41,8 +41,10 @@ fn combined(second: u64, address: &str, request: &str, status: u16) -> String {
 pub fn log_with_a_looper() -> String {
     let (mut random, mut lines) = (fastrand::Rng::with_seed(8), Vec::new());
     for caller in 0..1000 {
-        let (address, eagerness) =
-            (format!("10.0.{}.{}", caller / 250, caller % 250), random.u64(2..12));
+        let (address, eagerness) = (
+            format!("10.0.{}.{}", caller / 250, caller % 250),
+            random.u64(2..12),
+        );
         for _ in 0..3 {
             let visit = random.u64(..580);
             lines.extend(
@@ -52,21 +54,42 @@ pub fn log_with_a_looper() -> String {
     }
     lines.extend((0..3000).map(|call| (200 + call / 20, "203.0.113.66".into())));
     lines.sort();
-    lines.iter().map(|(second, address)| combined(*second, address, "GET /read", 200)).collect()
+    lines
+        .iter()
+        .map(|(second, address)| combined(*second, address, "GET /read", 200))
+        .collect()
 }
 
 #[test]
 fn the_advised_limit_stops_only_the_looping_client() {
     let folder = TempDir::new().unwrap();
     write(folder.path(), "access.log", &log_with_a_looper());
-    let lax = write(folder.path(), "lax.yaml", &whole("limits: [{ name: lax, rate: 1000/s }]"));
-    let report = replay(folder.path(), "limits: [{ name: lax, rate: 1000/s }]", &["access.log"]);
+    let lax = write(
+        folder.path(),
+        "lax.yaml",
+        &whole("limits: [{ name: lax, rate: 1000/s }]"),
+    );
+    let report = replay(
+        folder.path(),
+        "limits: [{ name: lax, rate: 1000/s }]",
+        &["access.log"],
+    );
     let advised = &report[report.find("limits: #").unwrap()..];
-    let report =
-        replay(folder.path(), advised, &["access.log", "--against", lax.to_str().unwrap()]);
+    let report = replay(
+        folder.path(),
+        advised,
+        &["access.log", "--against", lax.to_str().unwrap()],
+    );
     for title in ["Most refused\n", "Newly refused\n"] {
-        let table = report.split("\n\n").find(|table| table.starts_with(title)).unwrap();
-        let row: Vec<_> = table.lines().skip(2).flat_map(str::split_whitespace).collect();
+        let table = report
+            .split("\n\n")
+            .find(|table| table.starts_with(title))
+            .unwrap();
+        let row: Vec<_> = table
+            .lines()
+            .skip(2)
+            .flat_map(str::split_whitespace)
+            .collect();
         assert!(
             row.len() == 3 && row[0] == "203.0.113.66" && row[2].parse::<u32>().unwrap() > 2500,
             "{report}"
@@ -76,53 +99,100 @@ fn the_advised_limit_stops_only_the_looping_client() {
 
 #[tokio::test]
 async fn every_format_gives_the_live_services_decisions() {
-    let (rig, mut random, folder) =
-        (Rig::in_memory(POLICY).await, fastrand::Rng::with_seed(3), TempDir::new().unwrap());
+    let (rig, mut random, folder) = (
+        Rig::in_memory(POLICY).await,
+        fastrand::Rng::with_seed(3),
+        TempDir::new().unwrap(),
+    );
     rig.at(START);
-    let (mut logs, mut refused) =
-        ([(); 3].map(|()| Vec::new()), std::collections::BTreeMap::<_, u32>::new());
+    let (mut logs, mut refused) = (
+        [(); 3].map(|()| Vec::new()),
+        std::collections::BTreeMap::<_, u32>::new(),
+    );
     for second in 0..600 {
         let (address, (method, path)) = (
             format!("192.0.2.{}", random.u8(..3)),
-            if random.bool() { ("GET", "/read") } else { ("POST", "/login") },
+            if random.bool() {
+                ("GET", "/read")
+            } else {
+                ("POST", "/login")
+            },
         );
         let status = if random.u8(..4) == 0 { 401 } else { 200 };
-        let answer =
-            rig.check(&format!("remote_address={address} method={method} path={path}")).await;
+        let answer = rig
+            .check(&format!(
+                "remote_address={address} method={method} path={path}"
+            ))
+            .await;
         if !answer.passed() {
-            *refused.entry(format!("{} rate", answer.refusal().2)).or_default() += 1;
+            *refused
+                .entry(format!("{} rate", answer.refusal().2))
+                .or_default() += 1;
             *refused.entry(address.clone()).or_default() += 1;
         } else if answer.body.get("ticket").is_some() {
             rig.finish(&answer, &format!("status={status}")).await;
         }
         rig.advance(SECOND);
-        let (at, took) =
-            (timestamp(time(START) + second * SECOND), if method == "GET" { 10 } else { 200 });
-        logs[0].push(combined(second, &address, &format!("{method} {path}?a=1"), status));
+        let (at, took) = (
+            timestamp(time(START) + second * SECOND),
+            if method == "GET" { 10 } else { 200 },
+        );
+        logs[0].push(combined(
+            second,
+            &address,
+            &format!("{method} {path}?a=1"),
+            status,
+        ));
         logs[1].push(format!("[{at:.3}] \"{method} {path} HTTP/2\" {status} - 0 5 {took} 1 \"9.9.9.9, {address}\" \"curl\" \"id\" \"api\" \"10.0.0.1:80\"\r\n"));
         let milliseconds = (time(START) + second * SECOND) / MILLISECOND;
         logs[2].push(format!("{}\n", json!({ "ts": milliseconds, "client": { "ip": address }, "method": method, "uri": path, "status": status })));
     }
-    assert_eq!(refused.len(), 5, "both limits refuse, and all callers are refused");
+    assert_eq!(
+        refused.len(),
+        5,
+        "both limits refuse, and all callers are refused"
+    );
 
     logs[0].chunks_mut(4).for_each(<[_]>::reverse);
     logs[0].insert(7, "rubbish\n".into());
-    write(folder.path(), "new.log", &format!("\u{feff}{}", logs[0][301..].concat()));
+    write(
+        folder.path(),
+        "new.log",
+        &format!("\u{feff}{}", logs[0][301..].concat()),
+    );
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    zipped.write_all(logs[0][..301].concat().as_bytes()).unwrap();
+    zipped
+        .write_all(logs[0][..301].concat().as_bytes())
+        .unwrap();
     std::fs::write(folder.path().join("old.gz"), zipped.finish().unwrap()).unwrap();
     write(folder.path(), "envoy.log", &logs[1].concat());
     write(folder.path(), "json.log", &logs[2].concat());
     let runs: [(&[&str], &str); 3] = [
-        (&["new.log", "old.gz"], "old.gz:8 it is not in the combined format"),
+        (
+            &["new.log", "old.gz"],
+            "old.gz:8 it is not in the combined format",
+        ),
         (&["envoy.log"], "login stale 200 2 20"),
-        (&["json.log", "--field=time=ts", "--field=remote_address=client.ip"], "600 calls"),
+        (
+            &[
+                "json.log",
+                "--field=time=ts",
+                "--field=remote_address=client.ip",
+            ],
+            "600 calls",
+        ),
     ];
     for (arguments, also) in runs {
         let report = replay(folder.path(), POLICY, arguments);
         for (name, count) in &refused {
-            let row = report.lines().map(words).find(|line| line.starts_with(name));
-            assert!(row.unwrap().ends_with(&format!(" {count}")), "{name} {count}: {report}");
+            let row = report
+                .lines()
+                .map(words)
+                .find(|line| line.starts_with(name));
+            assert!(
+                row.unwrap().ends_with(&format!(" {count}")),
+                "{name} {count}: {report}"
+            );
         }
         assert!(words(&report).contains(also), "{report}");
     }
@@ -131,7 +201,11 @@ async fn every_format_gives_the_live_services_decisions() {
         replay(folder.path(), POLICY, &["envoy.log", "--field=tenant=usr"])
             .contains("no line has a value for `usr`")
     );
-    write(folder.path(), "cr.log", &logs[0].concat().replace('\n', "\r"));
+    write(
+        folder.path(),
+        "cr.log",
+        &logs[0].concat().replace('\n', "\r"),
+    );
     assert!(replay(folder.path(), POLICY, &["cr.log"]).contains("bare carriage return"));
 }
 
@@ -141,7 +215,10 @@ fn a_stray_byte_loses_no_json_line() {
     let line = b"{\"time\":1836518400,\"remote_addr\":\"192.0.2.1\",\"path\":\"/read\",\"user_agent\":\"caf\xe9\"}\n";
     std::fs::write(folder.path().join("log"), line.repeat(12)).unwrap();
     let report = words(&replay(folder.path(), POLICY, &["log"]));
-    assert!(report.contains("12 calls") && report.contains("192.0.2.1 12 3"), "{report}");
+    assert!(
+        report.contains("12 calls") && report.contains("192.0.2.1 12 3"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -156,7 +233,9 @@ fn mangled_lines_are_counted() {
     let lines = (0..30_000).flat_map(|_| {
         let mut line = random.choice(&seeds).unwrap().clone().into_bytes();
         let place = random.usize(..line.len() - 1);
-        let end = random.usize(place..line.len()).min(place + random.usize(..20));
+        let end = random
+            .usize(place..line.len())
+            .min(place + random.usize(..20));
         line.splice(place..end, [*random.choice(b"\"\\[] 9-e/{\xff").unwrap()]);
         line
     });
@@ -164,7 +243,19 @@ fn mangled_lines_are_counted() {
     std::fs::write(&path, lines.collect::<Vec<_>>()).unwrap();
     let (code, report) = weir(&["replay", "config/example.yaml", path.to_str().unwrap()]);
     let count = |what| {
-        report.split(what).next().unwrap().rsplit(' ').next().unwrap().parse::<u32>().unwrap()
+        report
+            .split(what)
+            .next()
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
     };
-    assert_eq!((code, count(" calls") + count(" lines unreadable")), (Some(0), 30_000), "{report}");
+    assert_eq!(
+        (code, count(" calls") + count(" lines unreadable")),
+        (Some(0), 30_000),
+        "{report}"
+    );
 }

@@ -10,7 +10,10 @@ use crate::support::rig::Rig;
 
 async fn scheme(file: &str) -> Rig {
     let text = project_file(&format!("config/{file}.yaml"));
-    let domain = text.lines().find(|line| line.starts_with("domain: ")).unwrap();
+    let domain = text
+        .lines()
+        .find(|line| line.starts_with("domain: "))
+        .unwrap();
     Rig::in_memory(&text.replace(domain, "domain: api")).await
 }
 
@@ -56,11 +59,41 @@ const OK: Option<&str> = Some("status=200");
 async fn stripe() {
     let rig = scheme("schemes/stripe").await;
     let cases = [
-        ("tenant=a mode=live method=POST path=/v1/other/#", 0, OK, 100, "live"),
-        ("tenant=a mode=sandbox method=POST path=/v1/other/#", 0, OK, 25, "sandbox"),
-        ("tenant=b mode=live method=GET path=/v1/payment_intents/#", 0, OK, 25, "endpoint-rate"),
-        ("tenant=c mode=live method=POST path=/v1/other/#", 0, None, 50, "global-concurrency"),
-        ("tenant=d mode=live method=POST path=/v1/invoices", 0, None, 20, "endpoint-concurrency"),
+        (
+            "tenant=a mode=live method=POST path=/v1/other/#",
+            0,
+            OK,
+            100,
+            "live",
+        ),
+        (
+            "tenant=a mode=sandbox method=POST path=/v1/other/#",
+            0,
+            OK,
+            25,
+            "sandbox",
+        ),
+        (
+            "tenant=b mode=live method=GET path=/v1/payment_intents/#",
+            0,
+            OK,
+            25,
+            "endpoint-rate",
+        ),
+        (
+            "tenant=c mode=live method=POST path=/v1/other/#",
+            0,
+            None,
+            50,
+            "global-concurrency",
+        ),
+        (
+            "tenant=d mode=live method=POST path=/v1/invoices",
+            0,
+            None,
+            20,
+            "endpoint-concurrency",
+        ),
         (
             "tenant=e mode=live method=POST path=/v1/payment_intents/pi_1",
             SECOND,
@@ -102,13 +135,16 @@ async fn stripe() {
     for status in [200; 22].into_iter().chain([402; 3]) {
         rig.advance(SECOND);
         rig.finish(
-            &rig.check("tenant=g mode=live method=POST path=/v1/payment_intents").await,
+            &rig.check("tenant=g mode=live method=POST path=/v1/payment_intents")
+                .await,
             &format!("status={status}"),
         )
         .await;
     }
     assert_eq!(
-        rig.check("tenant=g mode=live method=GET path=/v1/payment_intents").await.left("reads"),
+        rig.check("tenant=g mode=live method=GET path=/v1/payment_intents")
+            .await
+            .left("reads"),
         22 * 500 - 10_001
     );
 }
@@ -117,16 +153,70 @@ async fn stripe() {
 async fn github() {
     let rig = scheme("schemes/github").await;
     let cases = [
-        ("user=a method=GET path=/user", SECOND / 10, OK, 5000, "core"),
-        ("remote_address=203.0.113.7 method=GET path=/user", 0, OK, 60, "anonymous"),
-        ("user=b method=GET path=/repos/o/r#", 0, OK, 900, "endpoint-points"),
-        ("user=c method=PATCH path=/repos/o/r#", 0, OK, 180, "endpoint-points"),
+        (
+            "user=a method=GET path=/user",
+            SECOND / 10,
+            OK,
+            5000,
+            "core",
+        ),
+        (
+            "remote_address=203.0.113.7 method=GET path=/user",
+            0,
+            OK,
+            60,
+            "anonymous",
+        ),
+        (
+            "user=b method=GET path=/repos/o/r#",
+            0,
+            OK,
+            900,
+            "endpoint-points",
+        ),
+        (
+            "user=c method=PATCH path=/repos/o/r#",
+            0,
+            OK,
+            180,
+            "endpoint-points",
+        ),
         ("user=d method=GET path=/user", 0, None, 100, "in-flight"),
-        ("user=e method=GET path=/user", 0, Some("cpu_ms=3000"), 30, "cpu"),
-        ("user=f method=POST path=/repos/o/r/issues", 0, OK, 80, "content-minute"),
-        ("user=g method=POST path=/repos/o/r/issues/#/comments", SECOND, OK, 500, "content-hour"),
-        ("user=h method=POST path=/graphql points=100 nodes=500000", 0, OK, 50, "graphql"),
-        ("user=i method=POST path=/graphql points=1 nodes=500001", 0, OK, 0, "graphql-nodes"),
+        (
+            "user=e method=GET path=/user",
+            0,
+            Some("cpu_ms=3000"),
+            30,
+            "cpu",
+        ),
+        (
+            "user=f method=POST path=/repos/o/r/issues",
+            0,
+            OK,
+            80,
+            "content-minute",
+        ),
+        (
+            "user=g method=POST path=/repos/o/r/issues/#/comments",
+            SECOND,
+            OK,
+            500,
+            "content-hour",
+        ),
+        (
+            "user=h method=POST path=/graphql points=100 nodes=500000",
+            0,
+            OK,
+            50,
+            "graphql",
+        ),
+        (
+            "user=i method=POST path=/graphql points=1 nodes=500001",
+            0,
+            OK,
+            0,
+            "graphql-nodes",
+        ),
     ];
     let primary = &assert_cases(&rig, &cases).await[0];
     let headers = ["limit", "remaining", "used", "resource"]
@@ -137,14 +227,30 @@ async fn github() {
 #[tokio::test]
 async fn aws_usage_plans() {
     let rig = scheme("schemes/aws-usage-plans").await;
-    let plans = ["basic"; 4].into_iter().chain(["silver"; 2]).chain(["gold"; 205]).enumerate();
+    let plans = ["basic"; 4]
+        .into_iter()
+        .chain(["silver"; 2])
+        .chain(["gold"; 205])
+        .enumerate();
     let keys = plans.map(|(key, plan)| json!({ "digest": KeyDigest::of(format!("k{key}").as_bytes()), "tenant": format!("t{key}"), "plan": plan }));
     rig.set("POST keys", keys.collect()).await;
     let cases = [
         ("api_key=k0 method=GET path=/pets", 0, OK, 20, "key-rate"),
         ("api_key=k1 method=POST path=/pets", 0, OK, 5, "method-rate"),
-        ("api_key=k2 method=GET path=/pets", SECOND / 10, OK, 1000, "key-quota"),
-        ("api_key=k3 method=POST path=/pets", SECOND / 2, OK, 100, "method-quota"),
+        (
+            "api_key=k2 method=GET path=/pets",
+            SECOND / 10,
+            OK,
+            1000,
+            "key-quota",
+        ),
+        (
+            "api_key=k3 method=POST path=/pets",
+            SECOND / 2,
+            OK,
+            100,
+            "method-quota",
+        ),
         ("api_key=k4 method=GET path=/pets", 0, OK, 200, "key-rate"),
         ("api_key=invented", 0, OK, 0, "known-keys-only"),
         ("api_key=k1# account=one cost=1000", 0, OK, 5, "account"),
@@ -163,11 +269,35 @@ async fn aws_usage_plans() {
 async fn shopify() {
     let rig = scheme("schemes/shopify").await;
     let cases = [
-        ("app=a store=1 path=/admin/api/2028-01/orders.json", 0, OK, 40, "rest"),
+        (
+            "app=a store=1 path=/admin/api/2028-01/orders.json",
+            0,
+            OK,
+            40,
+            "rest",
+        ),
         // Four calls a second against a leak of two.
-        ("app=b store=1 path=/admin/api/2028-01/orders.json", SECOND / 4, OK, 79, "rest"),
-        ("app=a store=2 plan=advanced path=/admin/api/2028-01/orders.json", 0, OK, 80, "rest"),
-        ("app=a store=3 plan=plus path=/admin/api/2028-01/orders.json", 0, OK, 400, "rest"),
+        (
+            "app=b store=1 path=/admin/api/2028-01/orders.json",
+            SECOND / 4,
+            OK,
+            79,
+            "rest",
+        ),
+        (
+            "app=a store=2 plan=advanced path=/admin/api/2028-01/orders.json",
+            0,
+            OK,
+            80,
+            "rest",
+        ),
+        (
+            "app=a store=3 plan=plus path=/admin/api/2028-01/orders.json",
+            0,
+            OK,
+            400,
+            "rest",
+        ),
         (
             "app=a store=1 path=/admin/api/2028-01/graphql.json points=500",
             0,
@@ -212,7 +342,11 @@ async fn cloudflare() {
             "search-score",
         ),
     ];
-    let waits: Vec<_> = assert_cases(&rig, &cases).await.iter().map(Answer::retry_after).collect();
+    let waits: Vec<_> = assert_cases(&rig, &cases)
+        .await
+        .iter()
+        .map(Answer::retry_after)
+        .collect();
     assert_eq!(waits, [Some(600), Some(3600), Some(600)]);
     for call in [
         "remote_address=192.0.2.4 method=POST path=/login",
@@ -220,7 +354,12 @@ async fn cloudflare() {
     ]
     .repeat(10)
     {
-        assert_eq!(rig.finish(&rig.check(call).await, "status=200").await.status, 200);
+        assert_eq!(
+            rig.finish(&rig.check(call).await, "status=200")
+                .await
+                .status,
+            200
+        );
     }
 }
 
@@ -229,9 +368,21 @@ async fn model_api() {
     let rig = scheme("schemes/model-api").await;
     let small = Some("status=200 input_tokens=10 output_tokens=10 tokens=20");
     let cases = [
-        ("tenant=a model=m path=/v1/messages", 0, small, 50, "requests"),
+        (
+            "tenant=a model=m path=/v1/messages",
+            0,
+            small,
+            50,
+            "requests",
+        ),
         ("tenant=b model=m path=/v1/messages", 0, None, 8, "output"),
-        ("tenant=c model=m# path=/v1/messages", 0, None, 10, "streams"),
+        (
+            "tenant=c model=m# path=/v1/messages",
+            0,
+            None,
+            10,
+            "streams",
+        ),
         (
             "tenant=d model=m path=/v1/messages input_tokens=15000",
             0,
@@ -253,7 +404,13 @@ async fn model_api() {
             6,
             "monthly",
         ),
-        ("api_key=k# remote_address=192.0.2.1", 0, OK, 20, "strangers"),
+        (
+            "api_key=k# remote_address=192.0.2.1",
+            0,
+            OK,
+            20,
+            "strangers",
+        ),
     ];
     assert_cases(&rig, &cases).await;
 }
@@ -262,15 +419,49 @@ async fn model_api() {
 async fn login() {
     let (rig, wrong) = (scheme("login").await, Some("status=401"));
     let cases = [
-        ("account=ivo remote_address=192.0.2.1", 0, wrong, 5, "account-and-address"),
-        ("account=una remote_address=192.0.2.#", 0, wrong, 30, "account"),
-        ("account=nobody remote_address=192.0.2.#", 0, wrong, 30, "account"),
-        ("account=user# remote_address=198.51.100.1", 0, wrong, 100, "address"),
+        (
+            "account=ivo remote_address=192.0.2.1",
+            0,
+            wrong,
+            5,
+            "account-and-address",
+        ),
+        (
+            "account=una remote_address=192.0.2.#",
+            0,
+            wrong,
+            30,
+            "account",
+        ),
+        (
+            "account=nobody remote_address=192.0.2.#",
+            0,
+            wrong,
+            30,
+            "account",
+        ),
+        (
+            "account=user# remote_address=198.51.100.1",
+            0,
+            wrong,
+            100,
+            "address",
+        ),
     ];
     let refusals = assert_cases(&rig, &cases).await;
-    assert_eq!(refusals[1].body, refusals[2].body, "nothing in the answer depends on the account");
+    assert_eq!(
+        refusals[1].body, refusals[2].body,
+        "nothing in the answer depends on the account"
+    );
     until_refused(&rig, "account=una remote_address=192.0.2.#", 0, wrong).await;
-    assert_eq!(rig.passes(1, "account=una remote_address=203.0.113.7 known_device=true").await, 1);
+    assert_eq!(
+        rig.passes(
+            1,
+            "account=una remote_address=203.0.113.7 known_device=true"
+        )
+        .await,
+        1
+    );
 
     for _ in 0..24 * 6 {
         until_refused(&rig, "account=IVO remote_address=192.0.2.1", 0, wrong).await;

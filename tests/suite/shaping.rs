@@ -16,22 +16,43 @@ use crate::support::within;
 on_both_stores!(apps_are_told_their_turn, an_app_can_book_a_far_off_turn);
 
 fn delay(answer: &Answer) -> Option<u64> {
-    answer.passed().then(|| answer.body["delay_ms"].as_u64().unwrap_or(0))
+    answer
+        .passed()
+        .then(|| answer.body["delay_ms"].as_u64().unwrap_or(0))
 }
 
 async fn apps_are_told_their_turn(store: StoreKind) {
     let policy = "limits: [{ name: pace, per: user, rate: 10/s, burst: 2, max_delay: 300ms }, { name: daily, per: user, quota: 99/day }]";
     let rig = Rig::start(store, policy).await;
-    for expected in [Some(0), Some(0), Some(100), Some(200), Some(300), None, None] {
+    for expected in [
+        Some(0),
+        Some(0),
+        Some(100),
+        Some(200),
+        Some(300),
+        None,
+        None,
+    ] {
         assert_eq!(delay(&rig.check("user=a").await), expected);
     }
     rig.advance(130 * MILLISECOND);
     let next = rig.check("user=a").await;
-    assert_eq!((delay(&next), next.left("daily")), (Some(270), 93), "refused calls used nothing");
+    assert_eq!(
+        (delay(&next), next.left("daily")),
+        (Some(270), 93),
+        "refused calls used nothing"
+    );
 
-    let attributes = vec![Attribute { key: "user".into(), value: "a".into() }];
+    let attributes = vec![Attribute {
+        key: "user".into(),
+        value: "a".into(),
+    }];
     rig.advance(200 * MILLISECOND);
-    let over_grpc = CheckRequest { domain: "api".into(), attributes, ..CheckRequest::default() };
+    let over_grpc = CheckRequest {
+        domain: "api".into(),
+        attributes,
+        ..CheckRequest::default()
+    };
     assert_eq!(
         LimiterClient::new(rig.next().channel.clone())
             .check(over_grpc)
@@ -60,7 +81,10 @@ async fn an_app_can_book_a_far_off_turn(store: StoreKind) {
         )
     };
     assert_eq!(
-        (delay(&rig.check("user=a").await), delay(&rig.check("user=a").await)),
+        (
+            delay(&rig.check("user=a").await),
+            delay(&rig.check("user=a").await)
+        ),
         (Some(0), None)
     );
     for (most, expected) in [
@@ -84,7 +108,11 @@ async fn a_gateway_is_held_only_within_its_deadline() {
         call.set_timeout(Duration::from_secs(3000));
         assert_eq!(rig.next().should_rate_limit(call).await.overall_code, code);
     }
-    assert_eq!(delay(&rig.check("user=a").await), Some(3_600_000), "the refused call took no turn");
+    assert_eq!(
+        delay(&rig.check("user=a").await),
+        Some(3_600_000),
+        "the refused call took no turn"
+    );
 }
 
 #[tokio::test]
@@ -98,8 +126,14 @@ async fn held_calls_are_bounded_and_leavers_free_their_slots() {
     };
     assert_eq!(call("user=a").await.unwrap(), 1);
     let held = [call("user=a"), call("user=a")];
-    within(5, "two calls are held", async || client.metric("weir_held_calls").await == 2.0).await;
-    assert_eq!((call("user=a").await.unwrap(), call("user=b").await.unwrap()), (2, 1));
+    within(5, "two calls are held", async || {
+        client.metric("weir_held_calls").await == 2.0
+    })
+    .await;
+    assert_eq!(
+        (call("user=a").await.unwrap(), call("user=b").await.unwrap()),
+        (2, 1)
+    );
 
     held.iter().for_each(|call| call.abort());
     within(5, "their slots are free", async || {
@@ -132,7 +166,9 @@ async fn the_documented_equivalents_admit_what_nginx_does() {
         let (_nginx, weir) = (
             limiting_nginx(port, options),
             Weir::start(
-                &whole(&format!("limits: [{{ name: all, per: user, {equivalent} }}]")),
+                &whole(&format!(
+                    "limits: [{{ name: all, per: user, {equivalent} }}]"
+                )),
                 &[],
             ),
         );
@@ -148,15 +184,23 @@ async fn the_documented_equivalents_admit_what_nginx_does() {
                     .then(|| sent.elapsed().as_millis() as u64)
             };
             let to_weir = async |_| delay(&client.check("user=a").await);
-            let (by_nginx, by_weir) =
-                tokio::join!(join_all((0..calls).map(to_nginx)), join_all((0..calls).map(to_weir)));
+            let (by_nginx, by_weir) = tokio::join!(
+                join_all((0..calls).map(to_nginx)),
+                join_all((0..calls).map(to_weir))
+            );
             [by_nginx, by_weir].map(|delays| {
-                (delays.iter().flatten().count(), delays.into_iter().flatten().max().unwrap_or(0))
+                (
+                    delays.iter().flatten().count(),
+                    delays.into_iter().flatten().max().unwrap_or(0),
+                )
             })
         };
         let bursts =
             join_all([(0, 30), (550, 15), (1_850, 5), (2_250, 30), (5_000, 25)].map(burst)).await;
-        assert!(bursts[0][1].0 == 21 && bursts[4][1].0 == 21, "{options}: {bursts:?}");
+        assert!(
+            bursts[0][1].0 == 21 && bursts[4][1].0 == 21,
+            "{options}: {bursts:?}"
+        );
         for [(by_nginx, nginx_delay), (by_weir, weir_delay)] in &bursts {
             assert!(
                 by_nginx.abs_diff(*by_weir) <= 1 && nginx_delay.abs_diff(*weir_delay) < 300,

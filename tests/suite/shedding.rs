@@ -26,14 +26,28 @@ async fn low_priorities_go_first(store: StoreKind) {
             "limits: [{{ name: guard, {size}, shed: {{ low: 50%, normal: 80% }} }}, {{ name: own, per: tenant, window: 99/h }}]"
         );
         let rig = Rig::start(store, &format!("{ROUTES}\n{limits}")).await;
-        for (call, passed) in
-            [("route=report", 5), ("route=pay mode=test", 0), ("route=read", 3), ("route=pay", 2)]
-        {
-            assert_eq!(rig.passes(8, &format!("tenant=a {call}")).await, passed, "{size}: {call}");
+        for (call, passed) in [
+            ("route=report", 5),
+            ("route=pay mode=test", 0),
+            ("route=read", 3),
+            ("route=pay", 2),
+        ] {
+            assert_eq!(
+                rig.passes(8, &format!("tenant=a {call}")).await,
+                passed,
+                "{size}: {call}"
+            );
         }
         let shed = rig.check("tenant=a route=report").await;
-        assert_eq!((shed.refusal(), shed.left("own")), ((503, "shed", "guard"), 89));
-        assert_eq!(rig.metric("weir_decisions_total cause=shed limit=guard").await, 23.0);
+        assert_eq!(
+            (shed.refusal(), shed.left("own")),
+            ((503, "shed", "guard"), 89)
+        );
+        assert_eq!(
+            rig.metric("weir_decisions_total cause=shed limit=guard")
+                .await,
+            23.0
+        );
     }
 }
 
@@ -51,9 +65,12 @@ async fn reported_utilisation_sheds_until_it_lapses(store: StoreKind) {
         ]
     };
     assert_eq!(passing().await, [1, 1, 1]);
-    for (utilisation, expected) in
-        [(0.69, [1, 1, 1]), (0.7, [0, 1, 1]), (0.0, [1, 1, 1]), (1.0, [0, 0, 1])]
-    {
+    for (utilisation, expected) in [
+        (0.69, [1, 1, 1]),
+        (0.7, [0, 1, 1]),
+        (0.0, [1, 1, 1]),
+        (1.0, [0, 0, 1]),
+    ] {
         assert_eq!(
             (report("workers", utilisation).await, passing().await),
             (200, expected),
@@ -61,14 +78,24 @@ async fn reported_utilisation_sheds_until_it_lapses(store: StoreKind) {
         );
     }
     let shed = rig.check("route=read").await;
-    assert_eq!((shed.refusal(), shed.retry_after()), ((503, "shed", "workers"), Some(5)));
-    assert_eq!((report("workers", 85.0).await, report("wokers", 0.5).await), (400, 400));
+    assert_eq!(
+        (shed.refusal(), shed.retry_after()),
+        ((503, "shed", "workers"), Some(5))
+    );
+    assert_eq!(
+        (report("workers", 85.0).await, report("wokers", 0.5).await),
+        (400, 400)
+    );
     rig.advance(5 * SECOND);
     assert_eq!(passing().await, [1, 1, 1]);
 }
 
 async fn a_looping_tenant_gets_only_the_slack(store: StoreKind) {
-    let rig = Rig::start(store, "limits: [{ name: guard, concurrent: 20, fair: tenant }]").await;
+    let rig = Rig::start(
+        store,
+        "limits: [{ name: guard, concurrent: 20, fair: tenant }]",
+    )
+    .await;
     assert_eq!(
         rig.passes(30, "tenant=alone").await,
         18,
@@ -86,7 +113,10 @@ async fn a_call_too_large_for_its_priority_is_shed() {
         "{ROUTES}\nlimits: [{{ name: guard, rate: 100/h, shed: {{ low: 50% }} }}]"
     ))
     .await;
-    assert_eq!(rig.check("mode=test cost=60").await.refusal(), (503, "shed", "guard"));
+    assert_eq!(
+        rig.check("mode=test cost=60").await.refusal(),
+        (503, "shed", "guard")
+    );
     assert_eq!(rig.passes(1, "cost=60").await, 1);
 }
 
@@ -119,19 +149,26 @@ const LENGTH: Micros = 60 * SECOND;
 
 /// Returns the share of the capacity that was used.
 async fn simulate(kind: StoreKind, size: &str, sources: &mut [Source]) -> f64 {
-    let policy = parse(&format!("{ROUTES}\nlimits: [{{ name: guard, {size}, fair: tenant }}]"));
+    let policy = parse(&format!(
+        "{ROUTES}\nlimits: [{{ name: guard, {size}, fair: tenant }}]"
+    ));
     let store = TestStore::new(kind);
     let limiter = Limiter::new(
         Arc::new(policy),
         store.backend().open().await,
         Arc::new(Replica::new(0).unwrap()),
     );
-    let (mut random, mut in_flight) =
-        (fastrand::Rng::with_seed(3), VecDeque::<(Micros, String)>::new());
+    let (mut random, mut in_flight) = (
+        fastrand::Rng::with_seed(3),
+        VecDeque::<(Micros, String)>::new(),
+    );
     for now in (0..LENGTH).step_by(MILLISECOND as usize) {
         store.clock.advance(MILLISECOND);
         while let Some((_, ticket)) = in_flight.front().filter(|(ends, _)| *ends <= now) {
-            limiter.finish(ticket.as_bytes(), &Request::new(b""), None).await.unwrap();
+            limiter
+                .finish(ticket.as_bytes(), &Request::new(b""), None)
+                .await
+                .unwrap();
             in_flight.pop_front();
         }
         random.shuffle(sources);
@@ -141,7 +178,10 @@ async fn simulate(kind: StoreKind, size: &str, sources: &mut [Source]) -> f64 {
         {
             let decision = limiter
                 .check(
-                    &Request::with("api", [("tenant", &*source.tenant), ("route", source.route)]),
+                    &Request::with(
+                        "api",
+                        [("tenant", &*source.tenant), ("route", source.route)],
+                    ),
                     None,
                 )
                 .await;
@@ -173,17 +213,31 @@ async fn overload_spares_critical_calls_and_modest_tenants() {
     for (size, busiest_modest) in cases {
         let mut sources = vec![source("critical", 0, "pay", 4.0, 0)];
         sources.extend((0..11).map(|number| {
-            source("modest", number, "read", f64::from(1 + number % busiest_modest), 0)
+            source(
+                "modest",
+                number,
+                "read",
+                f64::from(1 + number % busiest_modest),
+                0,
+            )
         }));
         sources.extend((0..4).map(|number| {
-            source("looping", number, "read", 300.0, u64::from(1 + 5 * number) * SECOND)
+            source(
+                "looping",
+                number,
+                "read",
+                300.0,
+                u64::from(1 + 5 * number) * SECOND,
+            )
         }));
         sources.extend((0..4).map(|number| source("bulk", number, "report", 250.0, 0)));
         let used = simulate(StoreKind::Memory, size, &mut sources).await;
 
         let offered: u32 = sources.iter().map(|source| source.sent).sum();
         let least = |name: &str| {
-            let named = sources.iter().filter(|source| source.tenant.starts_with(name));
+            let named = sources
+                .iter()
+                .filter(|source| source.tenant.starts_with(name));
             named
                 .map(|source| f64::from(source.passed) / f64::from(source.sent))
                 .fold(1.0, f64::min)

@@ -9,7 +9,10 @@ use crate::support::process::{Weir, write};
 use crate::support::project_file;
 use crate::support::rig::{Rig, StoreKind};
 
-on_both_stores!(observed_limits_count_and_never_show, an_observed_domain_refuses_nothing);
+on_both_stores!(
+    observed_limits_count_and_never_show,
+    an_observed_domain_refuses_nothing
+);
 
 async fn observed_limits_count_and_never_show(store: StoreKind) {
     let policy = "limits:
@@ -20,7 +23,11 @@ async fn observed_limits_count_and_never_show(store: StoreKind) {
     let first = rig.check("tenant=a").await;
     assert_eq!(first.header("ratelimit"), Some(r#""hourly";r=5;t=3600"#));
     assert!(rig.check("tenant=a").await.passed());
-    assert_eq!(rig.metric("weir_would_refuse_total limit=one-job cause=concurrency").await, 1.0);
+    assert_eq!(
+        rig.metric("weir_would_refuse_total limit=one-job cause=concurrency")
+            .await,
+        1.0
+    );
     rig.finish(&first, "").await;
     for _ in 0..2 {
         rig.finish(&rig.check("tenant=a").await, "").await;
@@ -30,15 +37,35 @@ async fn observed_limits_count_and_never_show(store: StoreKind) {
         1.0,
         "a would-be refusal uses up nothing"
     );
-    let envoy = rig.next().should_rate_limit(envoy_call([descriptor("tenant=a")])).await;
-    assert_eq!((envoy.overall_code, envoy.statuses[0].limit_remaining), (1, 1));
+    let envoy = rig
+        .next()
+        .should_rate_limit(envoy_call([descriptor("tenant=a")]))
+        .await;
+    assert_eq!(
+        (envoy.overall_code, envoy.statuses[0].limit_remaining),
+        (1, 1)
+    );
     assert_eq!(rig.passes(3, "tenant=a").await, 1);
-    assert_eq!(rig.metric("weir_would_refuse_total limit=tighter").await, 2.0);
-    let usage = rig.next().admin("GET tenants/a/usage", serde_json::Value::Null).await.text;
-    assert!(usage.contains("hourly") && !usage.contains("tighter"), "{usage}");
+    assert_eq!(
+        rig.metric("weir_would_refuse_total limit=tighter").await,
+        2.0
+    );
+    let usage = rig
+        .next()
+        .admin("GET tenants/a/usage", serde_json::Value::Null)
+        .await
+        .text;
+    assert!(
+        usage.contains("hourly") && !usage.contains("tighter"),
+        "{usage}"
+    );
 
     rig.set_policy(&policy.replace("6/h", "60/h").replace(", mode: observe", ""));
-    assert_eq!(rig.check("tenant=a").await.refusal().2, "tighter", "its count carries over");
+    assert_eq!(
+        rig.check("tenant=a").await.refusal().2,
+        "tighter",
+        "its count carries over"
+    );
 }
 
 async fn an_observed_domain_refuses_nothing(store: StoreKind) {
@@ -53,13 +80,18 @@ async fn an_observed_domain_refuses_nothing(store: StoreKind) {
     }
     for cause in ["shed", "blocked", "invalid"] {
         assert_eq!(
-            rig.metric(&format!("weir_would_refuse_total cause={cause}")).await,
+            rig.metric(&format!("weir_would_refuse_total cause={cause}"))
+                .await,
             1.0,
             "{cause}"
         );
     }
     rig.set_policy("limits: [{ name: only, rate: 1/s, mode: observe }]");
-    assert_eq!(rig.check("cost=x").await.refusal().1, "invalid", "the domain itself is enforced");
+    assert_eq!(
+        rig.check("cost=x").await.refusal().1,
+        "invalid",
+        "the domain itself is enforced"
+    );
 }
 
 pub fn words(text: &str) -> String {
@@ -69,11 +101,15 @@ pub fn words(text: &str) -> String {
 #[tokio::test]
 async fn explain_names_what_did_not_match_free_of_charge() {
     let running = Weir::start(&project_file("config/example.yaml"), &[]);
-    Client::of(&running).check("tenant=acme path=/v1/reports/a").await;
+    Client::of(&running)
+        .check("tenant=acme path=/v1/reports/a")
+        .await;
     let admin = format!("--admin={}", running.admin);
-    for (source, remaining) in
-        [(&*admin, " 49999950"), (&admin, " 49999950"), ("--config=config/example.yaml", "")]
-    {
+    for (source, remaining) in [
+        (&*admin, " 49999950"),
+        (&admin, " 49999950"),
+        ("--config=config/example.yaml", ""),
+    ] {
         let ask = |call: &[&str]| words(&weir(&[&["explain", source], call].concat()).1);
         let told = ask(&["tenant=Acme", "path=/v1/reports/a"]);
         let monthly = format!("monthly 50000000/month enforce 50{remaining} Limits that do not");
@@ -98,7 +134,10 @@ async fn explain_names_what_did_not_match_free_of_charge() {
 #[test]
 fn the_policies_in_config_pass_their_own_tests() {
     let (code, output) = weir(&["test", "config/tests"]);
-    assert!(code == Some(0) && output.matches("ok: ").count() >= 10, "{output}");
+    assert!(
+        code == Some(0) && output.matches("ok: ").count() >= 10,
+        "{output}"
+    );
 }
 
 #[test]
@@ -114,8 +153,14 @@ fn a_wrong_expectation_fails_and_says_why() {
             "{ call: { tenant: a }, times: 3 }",
             "step 1: call 3: result is refused, not allowed (refused by hourly)",
         ),
-        ("{ call: { tenant: a }, expect: { limit: hourly } }", "result is allowed, not refused"),
-        ("{ call: { tennant: a } }", "result is unmatched, not allowed"),
+        (
+            "{ call: { tenant: a }, expect: { limit: hourly } }",
+            "result is allowed, not refused",
+        ),
+        (
+            "{ call: { tennant: a } }",
+            "result is unmatched, not allowed",
+        ),
         (
             "{ call: { tenant: a }, expect: { remaining: { hourly: 2 } } }",
             "what remains of hourly is 1, not 2",
@@ -130,14 +175,20 @@ fn a_wrong_expectation_fails_and_says_why() {
             &format!("policy: policy.yaml\ntests: [{{ name: t, steps: [{step}] }}]"),
         );
         let (code, output) = weir(&["test", file.to_str().unwrap()]);
-        assert!(code == Some(1) && output.contains(cause), "{step}: {output}");
+        assert!(
+            code == Some(1) && output.contains(cause),
+            "{step}: {output}"
+        );
     }
 }
 
 #[test]
 fn init_writes_a_policy_and_never_replaces_one() {
     let folder = TempDir::new().unwrap();
-    let (path, policy) = (folder.path().to_str().unwrap(), folder.path().join("policy.yaml"));
+    let (path, policy) = (
+        folder.path().to_str().unwrap(),
+        folder.path().join("policy.yaml"),
+    );
     assert_eq!(weir(&["init", path]).0, Some(0));
     assert!(
         Policy::load(folder.path(), Default::default()).is_ok()
@@ -145,7 +196,10 @@ fn init_writes_a_policy_and_never_replaces_one() {
     );
     std::fs::write(&policy, "mine").unwrap();
     assert_eq!(
-        (weir(&["init", path]).0, std::fs::read_to_string(&policy).unwrap()),
+        (
+            weir(&["init", path]).0,
+            std::fs::read_to_string(&policy).unwrap()
+        ),
         (Some(1), "mine".into())
     );
 }

@@ -22,7 +22,10 @@ fn page(limiter: &Limiter, title: &str, content: Markup) -> Html<String> {
             "The store is unusable, so each route's on_failure decides",
             limiter.store().health().fault().map(String::from),
         ),
-        ("The latest policy was rejected", limiter.replica().reload_failure()),
+        (
+            "The latest policy was rejected",
+            limiter.replica().reload_failure(),
+        ),
     ];
     let navigation = html! {
         a href="/console" { "Live" }
@@ -49,9 +52,19 @@ pub async fn live(State(live): State<Live>) -> impl IntoResponse {
             .map(|(_, calls)| calls)
             .sum()
     };
-    let replicas = if unshared.is_some() { 1 } else { limiter.store().view().replicas };
-    let by_caller =
-        |title, topic| ranking(&summary, title, topic, ["domain", "caller", "limit", "calls"]);
+    let replicas = if unshared.is_some() {
+        1
+    } else {
+        limiter.store().view().replicas
+    };
+    let by_caller = |title, topic| {
+        ranking(
+            &summary,
+            title,
+            topic,
+            ["domain", "caller", "limit", "calls"],
+        )
+    };
     let consumers = summary.of(Topic::Calls).into_iter().take(ROWS_SHOWN);
     let consumers =
         consumers.map(|(row, calls)| [(&row.domain).into(), (&row.subject).into(), calls.into()]);
@@ -77,26 +90,38 @@ fn ranking(summary: &Summary, title: &str, topic: Topic, headings: [&'static str
         title,
         headings,
         rows.map(|(row, calls)| {
-            [(&row.domain).into(), (&row.subject).into(), (&row.detail).into(), calls.into()]
+            [
+                (&row.domain).into(),
+                (&row.subject).into(),
+                (&row.detail).into(),
+                calls.into(),
+            ]
         }),
     )
 }
 
 fn utilisation(summary: &Summary) -> Table {
     let refused = summary.of(Topic::Refused);
-    let rows = summary.of(Topic::Utilisation).into_iter().map(|(limit, highest)| {
-        let shed = refused
-            .iter()
-            .filter(|(row, _)| row.domain == limit.domain && row.detail == limit.subject);
-        let percent = highest * 100 / u64::from(Share::ALL.0);
-        [
-            (&limit.domain).into(),
-            (&limit.subject).into(),
-            percent.into(),
-            shed.map(|(_, calls)| calls).sum::<u64>().into(),
-        ]
-    });
-    Table::new("Reported utilisation", ["domain", "limit", "highest %", "refused"], rows)
+    let rows = summary
+        .of(Topic::Utilisation)
+        .into_iter()
+        .map(|(limit, highest)| {
+            let shed = refused
+                .iter()
+                .filter(|(row, _)| row.domain == limit.domain && row.detail == limit.subject);
+            let percent = highest * 100 / u64::from(Share::ALL.0);
+            [
+                (&limit.domain).into(),
+                (&limit.subject).into(),
+                percent.into(),
+                shed.map(|(_, calls)| calls).sum::<u64>().into(),
+            ]
+        });
+    Table::new(
+        "Reported utilisation",
+        ["domain", "limit", "highest %", "refused"],
+        rows,
+    )
 }
 
 pub async fn policy(State(live): State<Live>) -> Html<String> {
@@ -130,7 +155,11 @@ fn limits(domain: &Domain) -> Table {
             limit.mode.name().into(),
         ]
     });
-    Table::new(format!("Limits of {}", domain.name), ["limit", "per", "allows", "mode"], rows)
+    Table::new(
+        format!("Limits of {}", domain.name),
+        ["limit", "per", "allows", "mode"],
+        rows,
+    )
 }
 
 /// It is posted, which keeps an API key out of the browser's history.
@@ -181,10 +210,19 @@ async fn answer(limiter: &Limiter, question: &Question) -> Result<Vec<Table>, Pr
     if !question.tenant.is_empty() {
         let usage = usage::describe(limiter, domain, &question.tenant).await?;
         let rows = usage.limits.iter().map(|limit| {
-            let [name, route, allows] =
-                [&limit.name, limit.route.as_deref().unwrap_or_default(), &limit.allows]
-                    .map(Into::into);
-            [name, route, allows, limit.remaining.into(), limit.current.used.into()]
+            let [name, route, allows] = [
+                &limit.name,
+                limit.route.as_deref().unwrap_or_default(),
+                &limit.allows,
+            ]
+            .map(Into::into);
+            [
+                name,
+                route,
+                allows,
+                limit.remaining.into(),
+                limit.current.used.into(),
+            ]
         });
         return Ok(vec![Table::new(
             format!("Usage of {}", question.tenant),
@@ -192,9 +230,15 @@ async fn answer(limiter: &Limiter, question: &Question) -> Result<Vec<Table>, Pr
             rows,
         )]);
     }
-    let lines = question.attributes.lines().filter(|line| !line.trim().is_empty());
+    let lines = question
+        .attributes
+        .lines()
+        .filter(|line| !line.trim().is_empty());
     let attributes: Option<Vec<_>> = lines
-        .map(|line| line.split_once('=').map(|(key, value)| (key.trim(), value.trim())))
+        .map(|line| {
+            line.split_once('=')
+                .map(|(key, value)| (key.trim(), value.trim()))
+        })
         .collect();
     let request = Request::with(
         &domain.name,

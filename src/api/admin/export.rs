@@ -62,7 +62,9 @@ pub async fn of_all(
     Query(wanted): Query<Wanted>,
 ) -> Result<Response, Problem> {
     let limiter = live.load_full();
-    let consumers = limiter.consumers(find_domain(&limiter, &name)?, None).await?;
+    let consumers = limiter
+        .consumers(find_domain(&limiter, &name)?, None)
+        .await?;
     let pages = stream::iter(consumers)
         .chunks(PAGE)
         .then(move |page| rows(limiter.clone(), name.clone(), page, wanted.period));
@@ -75,7 +77,11 @@ pub async fn of_all(
                 let lines = rows.iter().map(|row| {
                     format!(
                         "{}\n{}",
-                        if std::mem::take(&mut is_first) { "" } else { "," },
+                        if std::mem::take(&mut is_first) {
+                            ""
+                        } else {
+                            ","
+                        },
                         json!(row)
                     )
                 });
@@ -87,7 +93,9 @@ pub async fn of_all(
         Format::Csv => ("text/csv; charset=utf-8", sheet::TITLES, ""),
         Format::Json => ("application/json", "[", "\n]\n"),
     };
-    let whole = stream::iter([Ok(head.into())]).chain(text).chain(stream::iter([Ok(tail.into())]));
+    let whole = stream::iter([Ok(head.into())])
+        .chain(text)
+        .chain(stream::iter([Ok(tail.into())]));
     Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(whole)).into_response())
 }
 
@@ -100,23 +108,35 @@ async fn rows(
     let (domain, mut quotas) = (find_domain(&limiter, &domain)?, Vec::new());
     for consumer in &consumers {
         let is_quota = |limit: &Limit| matches!(limit.allowance.kind, Kind::Quota { .. });
-        let holdings =
-            own_holdings(&limiter, domain, &consumer.tenant, consumer.plan.as_deref(), is_quota)?;
+        let holdings = own_holdings(
+            &limiter,
+            domain,
+            &consumer.tenant,
+            consumer.plan.as_deref(),
+            is_quota,
+        )?;
         quotas.extend(holdings.into_iter().map(|holding| (consumer, holding)));
     }
     let holdings: Vec<&Holding> = quotas.iter().map(|(_, holding)| holding).collect();
     let usages = limiter.usage(&holdings).await?;
-    let rows = quotas.iter().zip(usages).filter_map(|((consumer, holding), usage)| {
-        let spent = if which == Which::Current { usage.current } else { usage.last? };
-        (spent.used > 0 || spent.overage > 0).then(|| Row {
-            tenant: String::from_utf8_lossy(&consumer.tenant).into_owned(),
-            plan: holding.plan.map(|plan| plan.name.clone()),
-            limit: holding.limit.name.clone(),
-            route: holding.route.map(|route| route.name.clone()),
-            quota: (which == Which::Current && !holding.allowance.is_unlimited())
-                .then_some(usage.size),
-            period: spent.into(),
-        })
-    });
+    let rows = quotas
+        .iter()
+        .zip(usages)
+        .filter_map(|((consumer, holding), usage)| {
+            let spent = if which == Which::Current {
+                usage.current
+            } else {
+                usage.last?
+            };
+            (spent.used > 0 || spent.overage > 0).then(|| Row {
+                tenant: String::from_utf8_lossy(&consumer.tenant).into_owned(),
+                plan: holding.plan.map(|plan| plan.name.clone()),
+                limit: holding.limit.name.clone(),
+                route: holding.route.map(|route| route.name.clone()),
+                quota: (which == Which::Current && !holding.allowance.is_unlimited())
+                    .then_some(usage.size),
+                period: spent.into(),
+            })
+        });
     Ok(rows.collect())
 }

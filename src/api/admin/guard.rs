@@ -29,7 +29,11 @@ pub async fn guard(State(access): State<Access>, call: Request, next: Next) -> R
 }
 
 fn refusal(access: Access, call: &Request) -> Option<Response> {
-    let header = |name| call.headers().get(name).and_then(|value| value.to_str().ok());
+    let header = |name| {
+        call.headers()
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+    };
     let forbidden = |detail| Some(Problem::new(StatusCode::FORBIDDEN, detail).into_response());
     match access {
         Access::Nobody => {
@@ -51,9 +55,15 @@ fn refusal(access: Access, call: &Request) -> Option<Response> {
             };
             if !sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
                 let (challenge, detail) = if is_page {
-                    ("Basic realm=\"weir\"", "give the admin token as the password")
+                    (
+                        "Basic realm=\"weir\"",
+                        "give the admin token as the password",
+                    )
                 } else {
-                    ("Bearer", "send the admin token as `Authorization: Bearer TOKEN`")
+                    (
+                        "Bearer",
+                        "send the admin token as `Authorization: Bearer TOKEN`",
+                    )
                 };
                 return Some(
                     (
@@ -65,15 +75,19 @@ fn refusal(access: Access, call: &Request) -> Option<Response> {
             }
         }
         Access::Local => {
-            let host =
-                header(HOST).or(call.uri().authority().map(Authority::as_str)).unwrap_or_default();
+            let host = header(HOST)
+                .or(call.uri().authority().map(Authority::as_str))
+                .unwrap_or_default();
             // A page can point its own name at loopback, and is then its own origin.
             if !is_loopback(host) {
                 return forbidden(
                     "without a token the admin API answers only to `localhost` and loopback addresses",
                 );
             }
-            if call.headers().get(ORIGIN).is_some_and(|origin| *origin != format!("http://{host}"))
+            if call
+                .headers()
+                .get(ORIGIN)
+                .is_some_and(|origin| *origin != format!("http://{host}"))
             {
                 return forbidden("the admin API takes no calls from other sites' pages");
             }
@@ -92,6 +106,8 @@ fn is_loopback(authority: &str) -> bool {
     authority.parse::<Authority>().is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")
-            || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+            || host
+                .parse::<IpAddr>()
+                .is_ok_and(|address| address.is_loopback())
     })
 }

@@ -38,7 +38,11 @@ const INDEX: &str = "/console: what weir is doing
 /// Only the metrics, at a path of the operator's choice.
 pub fn metrics_router(live: Live, path: String) -> Router {
     let serve = async move |live, uri: http::Uri| {
-        if uri.path() == path { Ok(metrics(live).await) } else { Err(StatusCode::NOT_FOUND) }
+        if uri.path() == path {
+            Ok(metrics(live).await)
+        } else {
+            Err(StatusCode::NOT_FOUND)
+        }
     };
     Router::new().fallback(serve).with_state(live)
 }
@@ -47,7 +51,10 @@ pub fn router(live: Live, access: Access) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/domains", get(domains))
-        .route("/v1/domains/{domain}/tenants/{tenant}", get(settings::show_tenant))
+        .route(
+            "/v1/domains/{domain}/tenants/{tenant}",
+            get(settings::show_tenant),
+        )
         .route(
             "/v1/domains/{domain}/tenants/{tenant}/plan",
             put(settings::set_plan).delete(settings::remove_plan),
@@ -56,9 +63,15 @@ pub fn router(live: Live, access: Access) -> Router {
             "/v1/domains/{domain}/tenants/{tenant}/overrides/{limit}",
             put(settings::set_override).delete(settings::remove_override),
         )
-        .route("/v1/domains/{domain}/tenants/{tenant}/usage", get(usage::of_tenant))
+        .route(
+            "/v1/domains/{domain}/tenants/{tenant}/usage",
+            get(usage::of_tenant),
+        )
         .route("/v1/domains/{domain}/keys", post(settings::set_keys))
-        .route("/v1/domains/{domain}/keys/{digest}", delete(settings::remove_key))
+        .route(
+            "/v1/domains/{domain}/keys/{digest}",
+            delete(settings::remove_key),
+        )
         .route("/v1/domains/{domain}/usage", get(export::of_all))
         .route("/v1/domains/{domain}/reset", post(reset::reset))
         .route("/v1/domains/{domain}/explain", post(explain))
@@ -68,24 +81,37 @@ pub fn router(live: Live, access: Access) -> Router {
             "/console/ask",
             get(|live| console::ask(live, axum::Form::default())).post(console::ask),
         )
-        .route("/openapi.yaml", get(async || ([(CONTENT_TYPE, "application/yaml")], OPENAPI)))
+        .route(
+            "/openapi.yaml",
+            get(async || ([(CONTENT_TYPE, "application/yaml")], OPENAPI)),
+        )
         .route_layer(middleware::from_fn_with_state(access, guard::guard))
         .route("/", get(async || INDEX))
         .route("/rlconfig", get(rules))
         .route("/stats", get(stats))
         .route("/metrics", get(metrics))
         .fallback(async || {
-            Problem::new(StatusCode::NOT_FOUND, "no such call; /openapi.yaml lists them")
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                "no such call; /openapi.yaml lists them",
+            )
         })
         .with_state(live)
 }
 
 async fn metrics(State(live): State<Live>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], live.load().replica().render_metrics())
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4")],
+        live.load().replica().render_metrics(),
+    )
 }
 
 async fn rules(State(live): State<Live>) -> String {
-    live.load().policy().trees().flat_map(|tree| tree.describe()).collect()
+    live.load()
+        .policy()
+        .trees()
+        .flat_map(|tree| tree.describe())
+        .collect()
 }
 
 async fn stats(State(live): State<Live>) -> String {
@@ -114,8 +140,15 @@ async fn explain(
     call: Body,
 ) -> Result<Json<Explanation>, Problem> {
     let (limiter, json) = (live.load_full(), input::bytes(call).await?);
-    let (domain, call) = (find_domain(&limiter, &domain)?, input::parse::<Call>(&json)?);
-    Ok(Json(limiter.explain(domain, &call.attributes.request(&domain.name)).await?))
+    let (domain, call) = (
+        find_domain(&limiter, &domain)?,
+        input::parse::<Call>(&json)?,
+    );
+    Ok(Json(
+        limiter
+            .explain(domain, &call.attributes.request(&domain.name))
+            .await?,
+    ))
 }
 
 async fn status(State(live): State<Live>) -> Json<Value> {
@@ -137,9 +170,14 @@ async fn domains(State(live): State<Live>) -> Json<Value> {
 }
 
 fn find_domain<'p>(limiter: &'p Limiter, name: &str) -> Result<&'p Domain, Problem> {
-    limiter.policy().find_domain(name).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
+    limiter
+        .policy()
+        .find_domain(name)
+        .map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
 }
 
 fn find_limit<'p>(domain: &'p Domain, name: &str) -> Result<&'p Limit, Problem> {
-    domain.find_limit(name).map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
+    domain
+        .find_limit(name)
+        .map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))
 }

@@ -26,12 +26,20 @@ pub async fn reset(
     call: Body,
 ) -> Result<Json<Value>, Problem> {
     let (limiter, json) = (live.load_full(), input::bytes(call).await?);
-    let (domain, call) = (find_domain(&limiter, &domain)?, input::parse::<Reset>(&json)?);
-    let named = call.limit.map(|name| find_limit(domain, &name)).transpose()?;
+    let (domain, call) = (
+        find_domain(&limiter, &domain)?,
+        input::parse::<Reset>(&json)?,
+    );
+    let named = call
+        .limit
+        .map(|name| find_limit(domain, &name))
+        .transpose()?;
     // What all callers share, and slots that are really held, are reset only by name.
     let is_callers = |limit: &Limit| {
-        let shared =
-            limit.per.iter().all(|id| [AttributeId::ROUTE, AttributeId::PLAN].contains(id));
+        let shared = limit
+            .per
+            .iter()
+            .all(|id| [AttributeId::ROUTE, AttributeId::PLAN].contains(id));
         !shared && !matches!(limit.allowance.kind, Kind::Concurrent { .. })
     };
     let wanted =
@@ -44,7 +52,10 @@ pub async fn reset(
     }
     limiter.reset(&holdings).await?;
 
-    let mut limits: Vec<&str> = holdings.iter().map(|holding| &*holding.limit.name).collect();
+    let mut limits: Vec<&str> = holdings
+        .iter()
+        .map(|holding| &*holding.limit.name)
+        .collect();
     limits.dedup();
     // The other attributes may be login names or addresses.
     let tenant = call.attributes.get("tenant").map(String::from_utf8_lossy);

@@ -66,17 +66,27 @@ pub async fn set_plan(
     Path((domain, tenant)): Path<(String, String)>,
     call: Body,
 ) -> Done {
-    let (limiter, new) = (live.load_full(), input::parse::<NewPlan>(&input::bytes(call).await?)?);
+    let (limiter, new) = (
+        live.load_full(),
+        input::parse::<NewPlan>(&input::bytes(call).await?)?,
+    );
     let domain = find_domain(&limiter, &domain)?;
     let subscription = Subscription {
         plan: plan_name(domain, new.plan)?,
         time_zone: new.time_zone,
-        billing_day: new.billing_day.map(Tenant::billing_day).transpose().map_err(Problem::bad)?,
+        billing_day: new
+            .billing_day
+            .map(Tenant::billing_day)
+            .transpose()
+            .map_err(Problem::bad)?,
     };
     let value = expiring(&limiter, subscription, new.expires_at, new.expires_in)?;
     store(
         &limiter,
-        vec![(Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?), Some(value))],
+        vec![(
+            Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?),
+            Some(value),
+        )],
     )
     .await
 }
@@ -87,8 +97,14 @@ pub async fn remove_plan(
 ) -> Done {
     let limiter = live.load_full();
     let domain = find_domain(&limiter, &domain)?;
-    store(&limiter, vec![(Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?), None)])
-        .await
+    store(
+        &limiter,
+        vec![(
+            Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?),
+            None,
+        )],
+    )
+    .await
 }
 
 #[derive(Deserialize)]
@@ -104,11 +120,16 @@ pub async fn set_override(
     Path((domain, tenant, limit)): Path<(String, String, String)>,
     call: Body,
 ) -> Done {
-    let (limiter, new) =
-        (live.load_full(), input::parse::<NewOverride>(&input::bytes(call).await?)?);
+    let (limiter, new) = (
+        live.load_full(),
+        input::parse::<NewOverride>(&input::bytes(call).await?)?,
+    );
     let domain = find_domain(&limiter, &domain)?;
     let known = find_limit(domain, &limit)?;
-    known.allowance.adjusted(&new.value.adjustment).map_err(Problem::bad)?;
+    known
+        .allowance
+        .adjusted(&new.value.adjustment)
+        .map_err(Problem::bad)?;
     let value = expiring(&limiter, new.value, new.expires_at, new.expires_in)?;
     store(
         &limiter,
@@ -137,7 +158,11 @@ pub async fn remove_override(
     }) {
         find_limit(domain, &limit)?;
     }
-    store(&limiter, vec![(Subject::Override(domain.name.clone(), tenant, limit), None)]).await
+    store(
+        &limiter,
+        vec![(Subject::Override(domain.name.clone(), tenant, limit), None)],
+    )
+    .await
 }
 
 #[derive(Deserialize)]
@@ -153,8 +178,10 @@ struct NewKey {
 }
 
 pub async fn set_keys(State(live): State<Live>, Path(domain): Path<String>, call: Body) -> Done {
-    let (limiter, keys) =
-        (live.load_full(), input::parse::<Vec<NewKey>>(&input::bytes(call).await?)?);
+    let (limiter, keys) = (
+        live.load_full(),
+        input::parse::<Vec<NewKey>>(&input::bytes(call).await?)?,
+    );
     let domain = find_domain(&limiter, &domain)?;
     if keys.len() > PAGE {
         return Err(Problem::bad(format!("one call sets at most {PAGE} keys")));
@@ -177,7 +204,10 @@ pub async fn remove_key(
     Path((domain, digest)): Path<(String, String)>,
 ) -> Done {
     let limiter = live.load_full();
-    let (domain, digest) = (find_domain(&limiter, &domain)?, digest.parse().map_err(Problem::bad)?);
+    let (domain, digest) = (
+        find_domain(&limiter, &domain)?,
+        digest.parse().map_err(Problem::bad)?,
+    );
     limiter.follow_settings().await?;
     // Somebody who removes a key must not be left believing that it has stopped working.
     match limiter.look(|context| {
@@ -187,7 +217,11 @@ pub async fn remove_key(
         )
     }) {
         (true, false) => {
-            store(&limiter, vec![(Subject::Key(domain.name.clone(), digest), None)]).await
+            store(
+                &limiter,
+                vec![(Subject::Key(domain.name.clone(), digest), None)],
+            )
+            .await
         }
         (_, true) => Err(Problem::new(
             StatusCode::CONFLICT,
@@ -201,7 +235,9 @@ pub(super) fn tenant_name(domain: &Domain, sent: &str) -> Result<String, Problem
     let name = Some(domain.tenant_name(sent))
         .filter(|name| (1..=LONGEST_REPORTED_TENANT).contains(&name.len()));
     name.ok_or_else(|| {
-        Problem::bad(format!("a tenant's name has 1 to {LONGEST_REPORTED_TENANT} bytes"))
+        Problem::bad(format!(
+            "a tenant's name has 1 to {LONGEST_REPORTED_TENANT} bytes"
+        ))
     })
 }
 
@@ -231,9 +267,12 @@ fn expiring(
 }
 
 async fn store(limiter: &Limiter, settings: Vec<(Subject, Option<Value>)>) -> Done {
-    let changes = settings
-        .iter()
-        .map(|(subject, value)| (json!(subject).to_string(), value.as_ref().map(Value::to_string)));
+    let changes = settings.iter().map(|(subject, value)| {
+        (
+            json!(subject).to_string(),
+            value.as_ref().map(Value::to_string),
+        )
+    });
     let changes: Vec<Change> = changes.collect();
     limiter.change_settings(changes.clone()).await?;
     for (setting, value) in changes {

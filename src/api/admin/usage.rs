@@ -42,8 +42,10 @@ pub fn own_holdings<'p>(
     plan: Option<&str>,
     wanted: fn(&Limit) -> bool,
 ) -> Result<Vec<Holding<'p>>, Problem> {
-    let request =
-        Request::with(&domain.name, [("tenant", tenant), ("plan", plan.unwrap_or("").as_bytes())]);
+    let request = Request::with(
+        &domain.name,
+        [("tenant", tenant), ("plan", plan.unwrap_or("").as_bytes())],
+    );
     let is_own = |limit: &Limit| limit.is_public() && limit.per.contains(&AttributeId::TENANT);
     Ok(limiter.holdings(domain, &request, |limit| is_own(limit) && wanted(limit))?)
 }
@@ -53,7 +55,9 @@ pub async fn of_tenant(
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Result<Json<TenantUsage>, Problem> {
     let limiter = live.load_full();
-    describe(&limiter, find_domain(&limiter, &domain)?, &tenant).await.map(Json)
+    describe(&limiter, find_domain(&limiter, &domain)?, &tenant)
+        .await
+        .map(Json)
 }
 
 pub async fn describe(
@@ -67,7 +71,9 @@ pub async fn describe(
         .await?
         .pop()
         .and_then(|consumer| consumer.plan);
-    let holdings = own_holdings(limiter, domain, tenant.as_bytes(), plan.as_deref(), |_| true)?;
+    let holdings = own_holdings(limiter, domain, tenant.as_bytes(), plan.as_deref(), |_| {
+        true
+    })?;
     let usages = limiter.usage(&holdings.iter().collect::<Vec<_>>()).await?;
     let limits = holdings.iter().zip(usages).map(|(holding, usage)| {
         let is_limited = !holding.allowance.is_unlimited();
@@ -83,8 +89,15 @@ pub async fn describe(
             last: usage.last.map(Period::from),
         }
     });
-    let plan = holdings.first().and_then(|holding| holding.plan).map(|plan| plan.name.clone());
-    Ok(TenantUsage { tenant, plan, limits: limits.collect() })
+    let plan = holdings
+        .first()
+        .and_then(|holding| holding.plan)
+        .map(|plan| plan.name.clone());
+    Ok(TenantUsage {
+        tenant,
+        plan,
+        limits: limits.collect(),
+    })
 }
 
 #[derive(Serialize)]
@@ -96,8 +109,21 @@ pub struct Period {
 }
 
 impl From<Spent> for Period {
-    fn from(Spent { used, overage, period }: Spent) -> Self {
-        let (start, end) = period.map(|(start, end)| (timestamp(start), timestamp(end))).unzip();
-        Self { start, end, used, overage }
+    fn from(
+        Spent {
+            used,
+            overage,
+            period,
+        }: Spent,
+    ) -> Self {
+        let (start, end) = period
+            .map(|(start, end)| (timestamp(start), timestamp(end)))
+            .unzip();
+        Self {
+            start,
+            end,
+            used,
+            overage,
+        }
     }
 }

@@ -31,7 +31,10 @@ pub struct GrpcPort {
 
 impl GrpcPort {
     pub fn new(live: Live, health: HealthReporter) -> io::Result<Self> {
-        Ok(Self { live, others: Others::new(health)? })
+        Ok(Self {
+            live,
+            others: Others::new(health)?,
+        })
     }
 
     pub fn answer(
@@ -66,8 +69,10 @@ impl GrpcPort {
         };
         match method {
             "Check" => {
-                call.answer(apps::check, |limiter| Ok(apps::response(limiter.refuse(too_large()))))
-                    .await
+                call.answer(apps::check, |limiter| {
+                    Ok(apps::response(limiter.refuse(too_large())))
+                })
+                .await
             }
             "Finish" => call.answer(apps::finish, out_of_range).await,
             "Renew" => call.answer(apps::renew, out_of_range).await,

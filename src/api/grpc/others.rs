@@ -21,8 +21,12 @@ use crate::proto::weir::v1::limiter_server;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 /// The names under which health can be asked for. `ratelimit` is envoyproxy/ratelimit's.
-const HEALTH_NAMES: [&str; 4] =
-    ["", "ratelimit", rate_limit_service_server::SERVICE_NAME, limiter_server::SERVICE_NAME];
+const HEALTH_NAMES: [&str; 4] = [
+    "",
+    "ratelimit",
+    rate_limit_service_server::SERVICE_NAME,
+    limiter_server::SERVICE_NAME,
+];
 
 pub struct Others(Routes);
 
@@ -33,9 +37,11 @@ impl Others {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = Routes::new(HealthServer::new(HealthService::from_health_reporter(health)))
-            .add_service(reflection().build_v1().map_err(io::Error::other)?)
-            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+        let routes = Routes::new(HealthServer::new(HealthService::from_health_reporter(
+            health,
+        )))
+        .add_service(reflection().build_v1().map_err(io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
         Ok(Self(routes.prepare()))
     }
 
@@ -53,7 +59,9 @@ async fn relay(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let request = request.map(|body| {
         StreamBody::new(stream::try_unfold(body, async |mut body| {
-            let Some(piece) = body.data().await.transpose()? else { return Ok(None) };
+            let Some(piece) = body.data().await.transpose()? else {
+                return Ok(None);
+            };
             body.flow_control().release_capacity(piece.len())?;
             Ok::<_, h2::Error>(Some((Frame::data(piece), body)))
         }))
@@ -71,7 +79,9 @@ async fn relay(
                 // A caller who does not read must not make answers pile up here.
                 stream.reserve_capacity(1);
                 while stream.capacity() == 0 {
-                    poll_fn(|task| stream.poll_capacity(task)).await.ok_or("the caller left")??;
+                    poll_fn(|task| stream.poll_capacity(task))
+                        .await
+                        .ok_or("the caller left")??;
                 }
                 stream.send_data(data, false)?;
             }
@@ -84,7 +94,11 @@ async fn relay(
 }
 
 pub async fn set_health(reporter: &HealthReporter, ready: bool) {
-    let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+    let status = if ready {
+        ServingStatus::Serving
+    } else {
+        ServingStatus::NotServing
+    };
     for name in HEALTH_NAMES {
         reporter.set_service_status(name, status).await;
     }

@@ -35,8 +35,17 @@ impl Call {
         reply: SendResponse<Bytes>,
         limiter: Arc<Limiter>,
     ) -> Self {
-        let deadline = request.headers().get(TIMEOUT).and_then(timeout).and_then(deadline);
-        Self { body: request.into_body(), reply, limiter, deadline }
+        let deadline = request
+            .headers()
+            .get(TIMEOUT)
+            .and_then(timeout)
+            .and_then(deadline);
+        Self {
+            body: request.into_body(),
+            reply,
+            limiter,
+            deadline,
+        }
     }
 
     /// `method` is dropped if the caller leaves. `oversized` answers a message that is too large to read.
@@ -90,7 +99,9 @@ async fn read<In: Message + Default>(body: &mut RecvStream) -> Result<Option<In>
     let broken = |error: h2::Error| Status::cancelled(error.to_string());
     let (mut framed, mut rest) = (Bytes::new(), Vec::new());
     while let Some(piece) = body.data().await.transpose().map_err(broken)? {
-        body.flow_control().release_capacity(piece.len()).map_err(broken)?;
+        body.flow_control()
+            .release_capacity(piece.len())
+            .map_err(broken)?;
         if framed.is_empty() {
             framed = piece;
         } else {
@@ -104,9 +115,9 @@ async fn read<In: Message + Default>(body: &mut RecvStream) -> Result<Option<In>
         framed = [&framed[..], &rest].concat().into();
     }
     match (framed.try_get_u8(), framed.try_get_u32()) {
-        (Ok(0), Ok(length)) if length as usize == framed.len() => {
-            In::decode(framed).map(Some).map_err(|error| Status::internal(error.to_string()))
-        }
+        (Ok(0), Ok(length)) if length as usize == framed.len() => In::decode(framed)
+            .map(Some)
+            .map_err(|error| Status::internal(error.to_string())),
         (Ok(1), _) => Err(Status::unimplemented("weir takes no compressed messages")),
         _ => Err(Status::internal("the call is not one whole message")),
     }
@@ -121,7 +132,10 @@ fn send(reply: &mut SendResponse<Bytes>, message: &impl Message) -> Result<(), h
 
     let (mut head, mut trailers) = (http::Response::new(()), HeaderMap::with_capacity(1));
     *head.headers_mut() = HeaderMap::with_capacity(1);
-    head.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
+    head.headers_mut().insert(
+        CONTENT_TYPE,
+        const { HeaderValue::from_static("application/grpc") },
+    );
     trailers.insert(Status::GRPC_STATUS, const { HeaderValue::from_static("0") });
     let mut stream = reply.send_response(head, false)?;
     stream.send_data(framed.into(), false)?;

@@ -24,7 +24,12 @@ pub async fn forward_auth(
         .map_err(|cause| Problem::new(StatusCode::NOT_FOUND, cause))?
         .request_headers;
     let chain = all("x-forwarded-for").collect::<Vec<_>>().join(&b',');
-    if all("x-forwarded-uri").chain(all("x-forwarded-method")).count() < 2 || chain.is_empty() {
+    if all("x-forwarded-uri")
+        .chain(all("x-forwarded-method"))
+        .count()
+        < 2
+        || chain.is_empty()
+    {
         return Err(Problem::bad(
             "the gateway must send X-Forwarded-Method, X-Forwarded-Uri and X-Forwarded-For",
         ));
@@ -32,11 +37,21 @@ pub async fn forward_auth(
 
     // The last entry is the gateway's own word. The others count only past trusted proxies.
     let mut hops = chain.rsplitn(2, |byte| *byte == b',');
-    let addresses = [("remote_address", hops.next()), ("forwarded_for", hops.next())]
-        .map(|(key, value)| (key, value.unwrap_or_default()));
-    let forwarded = [("method", "x-forwarded-method"), ("path", "x-forwarded-uri")].into_iter();
-    let named = forwarded
-        .chain(mapped.iter().map(|(attribute, header)| (attribute.as_str(), header.as_str())));
+    let addresses = [
+        ("remote_address", hops.next()),
+        ("forwarded_for", hops.next()),
+    ]
+    .map(|(key, value)| (key, value.unwrap_or_default()));
+    let forwarded = [
+        ("method", "x-forwarded-method"),
+        ("path", "x-forwarded-uri"),
+    ]
+    .into_iter();
+    let named = forwarded.chain(
+        mapped
+            .iter()
+            .map(|(attribute, header)| (attribute.as_str(), header.as_str())),
+    );
     let entries = named.flat_map(|(key, header)| all(header).map(move |value| (key, value)));
     let mut request = Request::with(&domain, entries.chain(addresses));
     request.will_finish = false;
@@ -49,7 +64,9 @@ pub async fn forward_auth(
         // nginx takes only 401 and 403 for a refusal, and drops the body.
         add_headers(&mut response, &decision);
         *response.status_mut() = StatusCode::FORBIDDEN;
-        response.headers_mut().insert("x-weir-status", body::status(&decision).as_u16().into());
+        response
+            .headers_mut()
+            .insert("x-weir-status", body::status(&decision).as_u16().into());
         response.headers_mut().extend(
             HeaderValue::try_from(body::json(&decision))
                 .ok()

@@ -31,6 +31,9 @@ impl Attributes<'_> {
     }
 
     pub fn request<'a>(&'a self, domain: &'a str) -> Request<'a> {
-        Request::with(domain, self.0.0.iter().map(|(key, value)| (&key.0, &value.0)))
+        Request::with(
+            domain,
+            self.0.0.iter().map(|(key, value)| (&key.0, &value.0)),
+        )
     }
 }

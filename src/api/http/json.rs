@@ -23,7 +23,10 @@ use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, Des
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 
 pub async fn should_rate_limit(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
-    let (limiter, call) = (live.load_full(), input::parse::<Call>(&input::bytes(call).await?)?);
+    let (limiter, call) = (
+        live.load_full(),
+        input::parse::<Call>(&input::bytes(call).await?)?,
+    );
     let response = envoy::answer(&limiter, &call.try_into().map_err(Problem::bad)?, None).await?;
     let status = if response.overall_code() == Code::Ok {
         StatusCode::OK

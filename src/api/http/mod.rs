@@ -44,22 +44,38 @@ pub fn router(live: Live, readiness: watch::Receiver<Readiness>) -> Router {
     let ready = move || {
         let Readiness { ready, state, .. } = readiness.borrow().clone();
         async move {
-            (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, state + "\n")
+            (
+                if ready {
+                    StatusCode::OK
+                } else {
+                    StatusCode::SERVICE_UNAVAILABLE
+                },
+                state + "\n",
+            )
         }
     };
     Router::new()
         .route("/v1/check", post(check))
         .route("/v1/finish", post(finish))
         .route("/v1/renew", post(renew))
-        .route("/v1/charge", post(|live, call| amend(live, call, Intent::Charge)))
-        .route("/v1/refund", post(|live, call| amend(live, call, Intent::Refund)))
+        .route(
+            "/v1/charge",
+            post(|live, call| amend(live, call, Intent::Charge)),
+        )
+        .route(
+            "/v1/refund",
+            post(|live, call| amend(live, call, Intent::Refund)),
+        )
         .route("/v1/utilisation", post(report_utilisation))
         .route("/v1/auth/{domain}", any(auth::forward_auth))
         .route("/json", post(json::should_rate_limit))
         .route("/healthcheck", get(healthy))
         .route("/readyz", get(ready))
         .fallback(async || {
-            Problem::new(StatusCode::NOT_FOUND, "no such call; decisions are at POST /v1/check")
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                "no such call; decisions are at POST /v1/check",
+            )
         })
         .with_state(live)
 }
@@ -91,18 +107,24 @@ async fn check(State(live): State<Live>, call: Body) -> Result<Response, Problem
 fn answer(decision: &Decision) -> Response {
     let mut response = Response::new(Body::from(body::json(decision)));
     *response.status_mut() = body::status(decision);
-    let content_type =
-        if decision.is_allowed() { "application/json" } else { headers::PROBLEM_JSON };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    let content_type = if decision.is_allowed() {
+        "application/json"
+    } else {
+        headers::PROBLEM_JSON
+    };
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     add_headers(&mut response, decision);
     response
 }
 
 fn add_headers(response: &mut Response, decision: &Decision) {
     for (name, value) in headers::of(decision) {
-        if let (Ok(name), Ok(value)) =
-            (HeaderName::from_lowercase(&name), HeaderValue::from_maybe_shared(value))
-        {
+        if let (Ok(name), Ok(value)) = (
+            HeaderName::from_lowercase(&name),
+            HeaderValue::from_maybe_shared(value),
+        ) {
             response.headers_mut().append(name, value);
         }
     }
@@ -120,9 +142,12 @@ struct Finish<'a> {
 async fn finish(State(live): State<Live>, call: Body) -> Result<Json<Value>, Problem> {
     let (limiter, json) = (live.load_full(), input::bytes(call).await?);
     let call: Finish = input::parse(&json)?;
-    let finished =
-        limiter.finish(call.ticket.as_bytes(), &call.attributes.request(""), None).await?;
-    Ok(Json(json!({ "repeated": finished.repeated, "limits": body::limits(&finished.decision) })))
+    let finished = limiter
+        .finish(call.ticket.as_bytes(), &call.attributes.request(""), None)
+        .await?;
+    Ok(Json(
+        json!({ "repeated": finished.repeated, "limits": body::limits(&finished.decision) }),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -154,7 +179,9 @@ async fn amend(
     let call: Amounts = input::parse(&json)?;
     let mut request = call.attributes.request(&call.domain);
     request.intent = intent;
-    Ok(Json(json!({ "limits": body::limits(&limiter.amend(&request, None).await?) })))
+    Ok(Json(
+        json!({ "limits": body::limits(&limiter.amend(&request, None).await?) }),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -173,7 +200,13 @@ async fn report_utilisation(State(live): State<Live>, call: Body) -> Result<Json
     let call: Utilisation = input::parse(&json)?;
     let request = call.attributes.request(&call.domain);
     limiter
-        .report_utilisation(&request, &call.limit, call.utilisation, report_life(call.ttl_ms), None)
+        .report_utilisation(
+            &request,
+            &call.limit,
+            call.utilisation,
+            report_life(call.ttl_ms),
+            None,
+        )
         .await?;
     Ok(Json(json!({})))
 }

@@ -19,7 +19,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
-        Self { status, detail: detail.to_string(), reason: None }
+        Self {
+            status,
+            detail: detail.to_string(),
+            reason: None,
+        }
     }
 
     pub fn bad(detail: impl Display) -> Self {
@@ -35,7 +39,10 @@ impl<F: Into<Failure>> From<F> for Problem {
             Failure::Expired | Failure::Closed => StatusCode::GONE,
             Failure::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self { reason: Some(failure.name()), ..Self::new(status, &failure) }
+        Self {
+            reason: Some(failure.name()),
+            ..Self::new(status, &failure)
+        }
     }
 }
 

@@ -27,16 +27,31 @@ const SWITCHES: [(&str, &str); 8] = [
     ("MERGE_DOMAIN_CONFIG", "merge-domains"),
     ("USE_CALENDAR_MONTH_RATE_LIMIT", "calendar-months"),
     ("RESPONSE_DYNAMIC_METADATA", "dynamic-metadata"),
-    ("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "ready-needs-policy"),
+    (
+        "HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED",
+        "ready-needs-policy",
+    ),
     ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "ready-needs-redis"),
 ];
 
 /// Switches that would change behaviour and that weir lacks, with what to do instead.
 const UNSUPPORTED: [(&str, &str); 5] = [
-    ("USE_DOG_STATSD", "have the Datadog agent scrape Prometheus metrics"),
-    ("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", "use the name that Redis's certificate has"),
-    ("PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS", "response times are in seconds"),
-    ("LIMIT_PER_UNIT_HEADERS_ENABLED", "use Envoy's enable_x_ratelimit_headers"),
+    (
+        "USE_DOG_STATSD",
+        "have the Datadog agent scrape Prometheus metrics",
+    ),
+    (
+        "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION",
+        "use the name that Redis's certificate has",
+    ),
+    (
+        "PROMETHEUS_RESPONSE_TIME_AS_MILLISECONDS",
+        "response times are in seconds",
+    ),
+    (
+        "LIMIT_PER_UNIT_HEADERS_ENABLED",
+        "use Envoy's enable_x_ratelimit_headers",
+    ),
     ("TRACING_ENABLED", "set WEIR_OTLP to the collector's URL"),
 ];
 
@@ -77,8 +92,9 @@ fn switch(name: &str, default: bool) -> Result<bool, String> {
 
 /// Go writes `1h30m`.
 fn span(text: &str) -> Result<String, String> {
-    let span: jiff::SignedDuration =
-        text.parse().map_err(|_| format!("`{text}` is not a length of time such as 10s"))?;
+    let span: jiff::SignedDuration = text
+        .parse()
+        .map_err(|_| format!("`{text}` is not a length of time such as 10s"))?;
     Ok(format!("{}ms", span.as_millis()))
 }
 
@@ -93,7 +109,9 @@ fn address(host: &str, port: &str) -> String {
 
 pub fn needless() -> Vec<String> {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    names.filter(|name| NEEDLESS.iter().any(|start| name.starts_with(start))).collect()
+    names
+        .filter(|name| NEEDLESS.iter().any(|start| name.starts_with(start)))
+        .collect()
 }
 
 /// weir's own variable for a flag wins over envoyproxy/ratelimit's.
@@ -115,7 +133,9 @@ impl Flags {
     }
 
     fn copy<const N: usize>(&mut self, variables: [(&str, &str); N]) {
-        variables.into_iter().for_each(|(name, flag)| self.set(flag, given(name)));
+        variables
+            .into_iter()
+            .for_each(|(name, flag)| self.set(flag, given(name)));
     }
 }
 
@@ -133,7 +153,13 @@ pub fn flags() -> Result<Vec<String>, String> {
         flags.set(
             flag,
             given(name)
-                .map(|value| if name.ends_with("INTERVAL") { span(&value) } else { Ok(value) })
+                .map(|value| {
+                    if name.ends_with("INTERVAL") {
+                        span(&value)
+                    } else {
+                        Ok(value)
+                    }
+                })
                 .transpose()?,
         );
     }
@@ -142,7 +168,10 @@ pub fn flags() -> Result<Vec<String>, String> {
     }
     if switch("LIMIT_RESPONSE_HEADERS_ENABLED", false)? {
         let names = ["Limit", "Remaining", "Reset"].map(|part| {
-            or(&format!("LIMIT_{}_HEADER", part.to_uppercase()), &format!("RateLimit-{part}"))
+            or(
+                &format!("LIMIT_{}_HEADER", part.to_uppercase()),
+                &format!("RateLimit-{part}"),
+            )
         });
         flags.set("limit-headers", names.join(","));
     }
@@ -154,15 +183,23 @@ pub fn flags() -> Result<Vec<String>, String> {
 }
 
 fn listening(flags: &mut Flags) -> Result<(), String> {
-    for (flag, start, port) in
-        [("grpc", "GRPC_", "8081"), ("http", "", "8080"), ("admin", "DEBUG_", "6070")]
-    {
+    for (flag, start, port) in [
+        ("grpc", "GRPC_", "8081"),
+        ("http", "", "8080"),
+        ("admin", "DEBUG_", "6070"),
+    ] {
         flags.set(
             flag,
-            address(&or(&format!("{start}HOST"), ""), &or(&format!("{start}PORT"), port)),
+            address(
+                &or(&format!("{start}HOST"), ""),
+                &or(&format!("{start}PORT"), port),
+            ),
         );
     }
-    flags.set("max-connection-age", span(&or("GRPC_MAX_CONNECTION_AGE", "24h"))?);
+    flags.set(
+        "max-connection-age",
+        span(&or("GRPC_MAX_CONNECTION_AGE", "24h"))?,
+    );
     flags.switch("strict-healthcheck", true);
     if switch("GRPC_SERVER_USE_TLS", false)? {
         flags.set(
@@ -197,7 +234,10 @@ fn rules(flags: &mut Flags) -> Result<(), String> {
                 "xds-headers",
                 given("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS").map(|pairs| with_equals(&pairs)),
             );
-            flags.switch("start-empty", switch("FORCE_START_WITHOUT_INITIAL_CONFIG", false)?);
+            flags.switch(
+                "start-empty",
+                switch("FORCE_START_WITHOUT_INITIAL_CONFIG", false)?,
+            );
             if switch("CONFIG_GRPC_XDS_SERVER_USE_TLS", false)? {
                 flags.switch("xds-tls", true);
                 flags.copy([
@@ -208,39 +248,59 @@ fn rules(flags: &mut Flags) -> Result<(), String> {
                 ]);
             }
         }
-        other => return Err(format!("CONFIG_TYPE is `{other}`, but takes FILE or GRPC_XDS_SOTW")),
+        other => {
+            return Err(format!(
+                "CONFIG_TYPE is `{other}`, but takes FILE or GRPC_XDS_SOTW"
+            ));
+        }
     }
     Ok(())
 }
 
 /// `a:1,b:2` as `a=1,b=2`.
 fn with_equals(pairs: &str) -> String {
-    pairs.split(',').map(|pair| pair.replacen(':', "=", 1)).collect::<Vec<_>>().join(",")
+    pairs
+        .split(',')
+        .map(|pair| pair.replacen(':', "=", 1))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn redis(flags: &mut Flags) -> Result<(), String> {
     if or("BACKEND_TYPE", "redis") != "redis" {
         return Err(
-            "BACKEND_TYPE is not supported unless it is redis: weir needs Redis's scripts".into()
+            "BACKEND_TYPE is not supported unless it is redis: weir needs Redis's scripts".into(),
         );
     }
-    let (target, uses_tls) =
-        (or("REDIS_URL", "/var/run/nutcracker/ratelimit.sock"), switch("REDIS_TLS", false)?);
+    let (target, uses_tls) = (
+        or("REDIS_URL", "/var/run/nutcracker/ratelimit.sock"),
+        switch("REDIS_TLS", false)?,
+    );
     let uses_tls = uses_tls || target.starts_with("rediss://");
-    let (kind, scheme) =
-        (or("REDIS_TYPE", "single").to_lowercase(), if uses_tls { "rediss" } else { "redis" });
+    let (kind, scheme) = (
+        or("REDIS_TYPE", "single").to_lowercase(),
+        if uses_tls { "rediss" } else { "redis" },
+    );
     let escaped = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let login = given("REDIS_AUTH").map(|auth| user_and_password(&auth).map(escaped));
-    let before_host =
-        login.as_ref().map(|[user, password]| format!("{user}:{password}@")).unwrap_or_default();
+    let before_host = login
+        .as_ref()
+        .map(|[user, password]| format!("{user}:{password}@"))
+        .unwrap_or_default();
     let url = match (&*kind, target.split_once("://")) {
         // In a URL of its own, the login may already be there.
         ("single", Some((_, rest))) => {
-            format!("{scheme}://{}{rest}", if rest.contains('@') { "" } else { &before_host })
+            format!(
+                "{scheme}://{}{rest}",
+                if rest.contains('@') { "" } else { &before_host }
+            )
         }
         ("single", None) if or("REDIS_SOCKET_TYPE", "unix") == "unix" => {
             let query = login.map(|[user, password]| {
-                format!("?pass={password}{}{user}", if user.is_empty() { "" } else { "&user=" })
+                format!(
+                    "?pass={password}{}{user}",
+                    if user.is_empty() { "" } else { "&user=" }
+                )
             });
             format!("unix://{target}{}", query.unwrap_or_default())
         }
@@ -263,11 +323,16 @@ fn redis(flags: &mut Flags) -> Result<(), String> {
             format!("{scheme}+sentinel://{before_host}{hosts}/{name}")
         }
         (other, _) => {
-            return Err(format!("REDIS_TYPE is `{other}`, but takes SINGLE, SENTINEL or CLUSTER"));
+            return Err(format!(
+                "REDIS_TYPE is `{other}`, but takes SINGLE, SENTINEL or CLUSTER"
+            ));
         }
     };
     flags.set("redis", url);
-    flags.set("redis-prefix", given("CACHE_KEY_PREFIX").map(|prefix| prefix + "weir"));
+    flags.set(
+        "redis-prefix",
+        given("CACHE_KEY_PREFIX").map(|prefix| prefix + "weir"),
+    );
     // There, only the caller's deadline ends the wait.
     flags.set("redis-timeout", "1s".to_owned());
     if uses_tls {
@@ -302,13 +367,20 @@ fn output(flags: &mut Flags) -> Result<(), String> {
     }
     if switch("USE_STATSD", true)? {
         let target = address(&or("STATSD_HOST", "localhost"), &or("STATSD_PORT", "8125"));
-        flags.set("statsd", format!("{}://{target}", or("STATSD_PROTOCOL", "tcp")));
-        flags.set("statsd-tags", given("EXTRA_TAGS").map(|pairs| with_equals(&pairs)));
+        flags.set(
+            "statsd",
+            format!("{}://{target}", or("STATSD_PROTOCOL", "tcp")),
+        );
+        flags.set(
+            "statsd-tags",
+            given("EXTRA_TAGS").map(|pairs| with_equals(&pairs)),
+        );
     }
     if switch("USE_PROMETHEUS", false)? {
         let listen = or("PROMETHEUS_ADDR", ":9090");
-        let (host, port) =
-            listen.rsplit_once(':').ok_or("PROMETHEUS_ADDR needs a port, as in :9090")?;
+        let (host, port) = listen
+            .rsplit_once(':')
+            .ok_or("PROMETHEUS_ADDR needs a port, as in :9090")?;
         flags.set("metrics", address(host, port));
         flags.copy([("PROMETHEUS_MAPPER_YAML", "metrics-mapper")]);
     }

@@ -41,7 +41,12 @@ pub struct TreeOptions {
     #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = TreeSettings::default().near_limit_ratio)]
     near_limit_ratio: f32,
     /// What to answer when Redis fails; an error leaves the decision to Envoy
-    #[arg(long, env = "WEIR_ON_FAILURE", value_name = "ANSWER", default_value = "error")]
+    #[arg(
+        long,
+        env = "WEIR_ON_FAILURE",
+        value_name = "ANSWER",
+        default_value = "error"
+    )]
     on_failure: Failure,
 }
 
@@ -55,7 +60,11 @@ enum Failure {
 fn header_names(text: &str) -> Result<[String; 3], &'static str> {
     let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
     let are_valid = names.iter().all(|name| HeaderName::try_from(name).is_ok());
-    names.try_into().ok().filter(|_| are_valid).ok_or("expected three header names")
+    names
+        .try_into()
+        .ok()
+        .filter(|_| are_valid)
+        .ok_or("expected three header names")
 }
 
 impl From<TreeOptions> for TreeSettings {
@@ -99,13 +108,23 @@ pub struct OutputOptions {
     #[arg(long, env = "WEIR_STATSD_TAGS", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = attribute)]
     statsd_tags: Vec<(String, String)>,
     /// How often
-    #[arg(long, env = "WEIR_STATSD_PERIOD", value_name = "TIME", default_value = "10s")]
+    #[arg(
+        long,
+        env = "WEIR_STATSD_PERIOD",
+        value_name = "TIME",
+        default_value = "10s"
+    )]
     statsd_period: Span,
     /// Serve metrics on this address too
     #[arg(long, env = "WEIR_METRICS", value_name = "ADDR", value_parser = address)]
     metrics: Option<SocketAddr>,
     /// And there under this path
-    #[arg(long, env = "WEIR_METRICS_PATH", value_name = "PATH", default_value = "/metrics")]
+    #[arg(
+        long,
+        env = "WEIR_METRICS_PATH",
+        value_name = "PATH",
+        default_value = "/metrics"
+    )]
     metrics_path: String,
     /// statsd_exporter's rules for their Prometheus names
     #[arg(long, env = "WEIR_METRICS_MAPPER", value_name = "PATH")]
@@ -132,7 +151,10 @@ impl OutputOptions {
                 .statsd
                 .map(|target| Statsd::new(&target, self.statsd_tags, self.statsd_period.into())),
             extra_metrics: self.metrics.map(|address| {
-                (address, format!("/{}", self.metrics_path.trim_start_matches('/')))
+                (
+                    address,
+                    format!("/{}", self.metrics_path.trim_start_matches('/')),
+                )
             }),
             mapper: mapper.transpose()?,
             probes: Probes {
@@ -149,10 +171,20 @@ impl OutputOptions {
 #[command(next_help_heading = "xDS")]
 pub struct XdsOptions {
     /// Take envoyproxy/ratelimit's rules from this management server instead of from files
-    #[arg(long, env = "WEIR_XDS", value_name = "HOST:PORT", conflicts_with = "config")]
+    #[arg(
+        long,
+        env = "WEIR_XDS",
+        value_name = "HOST:PORT",
+        conflicts_with = "config"
+    )]
     xds: Option<String>,
     /// The node id to give it
-    #[arg(long, env = "WEIR_XDS_NODE", value_name = "ID", default_value = "default")]
+    #[arg(
+        long,
+        env = "WEIR_XDS_NODE",
+        value_name = "ID",
+        default_value = "default"
+    )]
     xds_node: String,
     /// The node's metadata
     #[arg(long, env = "WEIR_XDS_METADATA", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = attribute)]
@@ -167,7 +199,12 @@ pub struct XdsOptions {
     #[arg(long, env = "WEIR_XDS_CA", value_name = "PATH", requires = "xds_tls")]
     xds_ca: Option<PathBuf>,
     /// The name in that certificate [default: the host]
-    #[arg(long, env = "WEIR_XDS_SERVER_NAME", value_name = "NAME", requires = "xds_tls")]
+    #[arg(
+        long,
+        env = "WEIR_XDS_SERVER_NAME",
+        value_name = "NAME",
+        requires = "xds_tls"
+    )]
     xds_server_name: Option<String>,
     /// A client certificate
     #[arg(long, env = "WEIR_XDS_CERT", value_name = "PATH", requires_all = ["xds_tls", "xds_key"])]

@@ -29,14 +29,20 @@ pub fn compile(
 ) -> Result<Customers, Problem> {
     let mut customers = Customers::default();
     for (plan, limits) in plans {
-        customers.add_plan(domain, dearest, &plan, limits).at(&*plan).at("plans")?;
+        customers
+            .add_plan(domain, dearest, &plan, limits)
+            .at(&*plan)
+            .at("plans")?;
     }
     customers.default_plan = match default_plan {
         Some(plan) => Some(customers.plan(&plan).at("default_plan")?.index),
         None => customers.plan("default").ok().map(|plan| plan.index),
     };
     for (tenant, written) in tenants {
-        customers.add_tenant(domain, dearest, &tenant, written).at(&*tenant).at("tenants")?;
+        customers
+            .add_tenant(domain, dearest, &tenant, written)
+            .at(&*tenant)
+            .at("tenants")?;
     }
     for (index, key) in api_keys.into_iter().enumerate() {
         customers.add_key(domain, key).at(index).at("api_keys")?;
@@ -56,7 +62,9 @@ impl Customers {
     }
 
     fn plan_name(&self, name: Option<Scalar>) -> Result<Option<String>, Problem> {
-        name.map(|name| self.plan(&name).map(|plan| plan.name.clone())).transpose().at("plan")
+        name.map(|name| self.plan(&name).map(|plan| plan.name.clone()))
+            .transpose()
+            .at("plan")
     }
 
     fn add_plan(
@@ -71,8 +79,14 @@ impl Customers {
             name: name(plan)?,
             limits: adjustments(domain, dearest, limits)?,
         };
-        match self.plans.insert(fold(plan.name.as_bytes()).into_owned(), plan) {
-            Some(twin) => Err(Problem::new(format!("this is the same plan as `{}`", twin.name))),
+        match self
+            .plans
+            .insert(fold(plan.name.as_bytes()).into_owned(), plan)
+        {
+            Some(twin) => Err(Problem::new(format!(
+                "this is the same plan as `{}`",
+                twin.name
+            ))),
             None => Ok(()),
         }
     }
@@ -96,9 +110,9 @@ impl Customers {
         };
         let name = domain.tenant_name(name);
         match self.tenants.insert(name.clone().into_bytes(), tenant) {
-            Some(_) => {
-                Err(Problem::new(format!("tenant `{name}` is already listed in another spelling")))
-            }
+            Some(_) => Err(Problem::new(format!(
+                "tenant `{name}` is already listed in another spelling"
+            ))),
             None => Ok(()),
         }
     }

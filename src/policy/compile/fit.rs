@@ -15,8 +15,11 @@ impl<'d> Dearest<'d> {
         let of_all = dearest(domain.routes().chain([&domain.other]));
         let of_declared = dearest(domain.routes());
         let per_limit = domain.limits().map(|limit| {
-            let mut tested =
-                limit.when.iter().chain(&limit.unless).flat_map(Conditions::attributes);
+            let mut tested = limit
+                .when
+                .iter()
+                .chain(&limit.unless)
+                .flat_map(Conditions::attributes);
             // Such conditions may keep the limit away from any route.
             let picks_routes = tested.any(|id| {
                 [AttributeId::ROUTE, AttributeId::METHOD, AttributeId::PATH].contains(&id)

@@ -24,9 +24,11 @@ pub fn add_all(domain: &mut Domain, written: Vec<WrittenLimit>) -> Result<(), Pr
     for (index, mut written) in written.into_iter().enumerate() {
         // Header fields compare the names without case.
         if !names.insert(written.name.to_lowercase()) {
-            return Err(Problem::new(format!("limit `{}` is defined twice", &*written.name))
-                .at("name")
-                .at(index));
+            return Err(
+                Problem::new(format!("limit `{}` is defined twice", &*written.name))
+                    .at("name")
+                    .at(index),
+            );
         }
         let allowance = allowance(&written).at(index)?;
         refuse_misplaced_keys(&written, allowance).at(index)?;
@@ -36,7 +38,9 @@ pub fn add_all(domain: &mut Domain, written: Vec<WrittenLimit>) -> Result<(), Pr
         domain.limits.insert(limit.name.clone().into_bytes(), limit);
     }
     for (index, written) in earners {
-        let earn = earn(domain, &domain.limits[index], written).at("earn").at(index)?;
+        let earn = earn(domain, &domain.limits[index], written)
+            .at("earn")
+            .at(index)?;
         domain.limits[index].earn = Some(earn);
     }
     Ok(())
@@ -50,14 +54,25 @@ pub fn for_unloaded_keys(domain: &mut Domain, rate: Option<Scalar>) -> Result<Li
         ("rate", rate.as_deref().unwrap_or("1000/s")),
     ];
     let written = shaped(Value::Mapping(
-        entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        entries
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
     ))?;
     let allowance = allowance(&written)?;
     compile(domain, usize::MAX, written, allowance)
 }
 
 fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
-    let WrittenLimit { rate, window, quota, concurrent, burst, overage, .. } = *written;
+    let WrittenLimit {
+        rate,
+        window,
+        quota,
+        concurrent,
+        burst,
+        overage,
+        ..
+    } = *written;
     let figures = Adjustment::try_from(ScalarOrMap::Map(Figures {
         rate,
         window,
@@ -71,16 +86,34 @@ fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
         (true, true) => return Err(Problem::new("a limit is either `deny` or `utilisation`")),
         (true, _) => (0, Kind::Deny),
         (_, true) => (u64::from(Share::ALL.0), Kind::Utilisation),
-        _ if rate.is_some() => (0, Kind::Rate { period: 0, burst: 0 }),
-        _ if window.is_some() => {
-            (0, Kind::Window { length: 0, style: written.style.unwrap_or_default() })
-        }
-        _ if quota.is_some() => {
-            (0, Kind::Quota { cycle: Cycle::Day, overage: 0, overage_share: 0 })
-        }
-        _ if concurrent.is_some() => {
-            (0, Kind::Concurrent { hold: written.hold.map_or(DEFAULT_HOLD, |span| span.0) })
-        }
+        _ if rate.is_some() => (
+            0,
+            Kind::Rate {
+                period: 0,
+                burst: 0,
+            },
+        ),
+        _ if window.is_some() => (
+            0,
+            Kind::Window {
+                length: 0,
+                style: written.style.unwrap_or_default(),
+            },
+        ),
+        _ if quota.is_some() => (
+            0,
+            Kind::Quota {
+                cycle: Cycle::Day,
+                overage: 0,
+                overage_share: 0,
+            },
+        ),
+        _ if concurrent.is_some() => (
+            0,
+            Kind::Concurrent {
+                hold: written.hold.map_or(DEFAULT_HOLD, |span| span.0),
+            },
+        ),
         _ => {
             return Err(Problem::new(
                 "a limit needs one of `rate`, `window`, `quota`, `concurrent`, `utilisation` and `deny`",
@@ -106,21 +139,32 @@ fn refuse_misplaced_keys(written: &WrittenLimit, allowance: Allowance) -> Result
         ("block_for", written.block_for.is_some(), SIZED),
         ("max_delay", written.max_delay.is_some(), &["rate"]),
         ("max_queue", written.max_queue.is_some(), &["rate"]),
-        ("shed", written.shed.is_some(), &["rate", "window", "concurrent", "utilisation"]),
+        (
+            "shed",
+            written.shed.is_some(),
+            &["rate", "window", "concurrent", "utilisation"],
+        ),
         ("fair", written.fair.is_some(), &["rate", "concurrent"]),
         ("soft", written.soft.is_some(), &["quota"]),
         ("earn", written.earn.is_some(), &["window", "quota"]),
     ];
     let kind = allowance.key();
-    if let Some((key, _, homes)) =
-        homes.iter().find(|(_, given, homes)| *given && !homes.contains(&kind))
+    if let Some((key, _, homes)) = homes
+        .iter()
+        .find(|(_, given, homes)| *given && !homes.contains(&kind))
     {
-        let cause =
-            format!("`{key}` goes with `{}`, and this is a `{kind}` limit", homes.join("` or `"));
+        let cause = format!(
+            "`{key}` goes with `{}`, and this is a `{kind}` limit",
+            homes.join("` or `")
+        );
         return Err(Problem::new(cause).at(*key));
     }
 
-    let given = |key: &str| homes.iter().any(|(other, given, _)| *other == key && *given);
+    let given = |key: &str| {
+        homes
+            .iter()
+            .any(|(other, given, _)| *other == key && *given)
+    };
     let clashes = [
         ("block_for", "shed"),
         ("block_for", "fair"),
@@ -128,8 +172,9 @@ fn refuse_misplaced_keys(written: &WrittenLimit, allowance: Allowance) -> Result
         ("fair", "max_queue"),
         ("earn", "shed"),
     ];
-    if let Some((first, second)) =
-        clashes.into_iter().find(|(first, second)| given(first) && given(second))
+    if let Some((first, second)) = clashes
+        .into_iter()
+        .find(|(first, second)| given(first) && given(second))
     {
         return Err(Problem::new(format!(
             "`{first}` and `{second}` do not go together; write two limits"
@@ -154,8 +199,11 @@ fn compile(
     written: WrittenLimit,
     allowance: Allowance,
 ) -> Result<Limit, Problem> {
-    let routes =
-        written.routes.map(|names| route_indexes(domain, &names.0)).transpose().at("routes")?;
+    let routes = written
+        .routes
+        .map(|names| route_indexes(domain, &names.0))
+        .transpose()
+        .at("routes")?;
     let schema = &mut domain.schema;
     let mut per_names = written.per.0;
     per_names.sort_by(|a, b| a.cmp(b));
@@ -173,8 +221,10 @@ fn compile(
         Some(attribute) => Unit::Attribute(schema.add(attribute, AttributeType::Exact)),
     };
     if written.reserve.is_some() && !matches!(unit, Unit::Attribute(_)) {
-        return Err(Problem::new("`reserve` estimates an attribute, so it needs `counts: NAME`")
-            .at("reserve"));
+        return Err(
+            Problem::new("`reserve` estimates an attribute, so it needs `counts: NAME`")
+                .at("reserve"),
+        );
     }
 
     let mut reads = per.clone();
@@ -187,8 +237,9 @@ fn compile(
     reads.dedup();
 
     let mut fingerprint = [0; 16];
-    let parts =
-        [&*domain.name, &*written.name].into_iter().chain(per_names.iter().map(|name| &**name));
+    let parts = [&*domain.name, &*written.name]
+        .into_iter()
+        .chain(per_names.iter().map(|name| &**name));
     fingerprint.copy_from_slice(&Sha256::digest(parts.collect::<Vec<_>>().join("\n"))[..16]);
     let mut soft = written.soft.unwrap_or_default().0;
     soft.sort();
@@ -215,7 +266,9 @@ fn compile(
         max_per_call: written.max_per_call.map(|count| count.0),
         block_for: span(written.block_for),
         max_delay: span(written.max_delay).unwrap_or(0),
-        max_queue: span(written.max_queue).max(span(written.max_delay)).unwrap_or(0),
+        max_queue: span(written.max_queue)
+            .max(span(written.max_delay))
+            .unwrap_or(0),
         shed: shed(written.shed.unwrap_or_default()).at("shed")?,
         fair: attribute_ids(schema, &written.fair.unwrap_or_default().0).at("fair")?,
         soft,
@@ -224,13 +277,19 @@ fn compile(
 }
 
 fn attribute_ids(schema: &mut Schema, names: &[Scalar]) -> Result<Vec<AttributeId>, String> {
-    if let Some(name) = names.iter().find(|name| name.is_empty() || name.contains([' ', ','])) {
+    if let Some(name) = names
+        .iter()
+        .find(|name| name.is_empty() || name.contains([' ', ',']))
+    {
         return Err(format!(
             "`{}` is not an attribute's name; for several write `[tenant, route]`",
             &**name
         ));
     }
-    Ok(names.iter().map(|name| schema.add(name, AttributeType::Text)).collect())
+    Ok(names
+        .iter()
+        .map(|name| schema.add(name, AttributeType::Text))
+        .collect())
 }
 
 fn route_indexes(domain: &Domain, names: &[Scalar]) -> Result<Vec<usize>, String> {
@@ -241,7 +300,10 @@ fn route_indexes(domain: &Domain, names: &[Scalar]) -> Result<Vec<usize>, String
             return Err(unknown(
                 "route",
                 name,
-                domain.routes().map(|route| &*route.name).chain([Route::OTHER]),
+                domain
+                    .routes()
+                    .map(|route| &*route.name)
+                    .chain([Route::OTHER]),
             ));
         }
         indexes.push(route.index);
@@ -258,11 +320,16 @@ fn route_indexes(domain: &Domain, names: &[Scalar]) -> Result<Vec<usize>, String
 /// A priority that is not named may fill as much as the next one above it.
 fn shed(written: IndexMap<Priority, Share>) -> Result<[Share; 4], String> {
     let (mut shares, mut above) = ([Share::ALL; 4], Share::ALL);
-    for priority in [Priority::Critical, Priority::High, Priority::Normal, Priority::Low] {
+    for priority in [
+        Priority::Critical,
+        Priority::High,
+        Priority::Normal,
+        Priority::Low,
+    ] {
         let share = written.get(&priority).copied().unwrap_or(above);
         if share > above {
             return Err(
-                "shares are at most 100%, and a lower priority cannot have a larger one".into()
+                "shares are at most 100%, and a lower priority cannot have a larger one".into(),
             );
         }
         (shares[priority as usize], above) = (share, share);
@@ -280,5 +347,8 @@ fn earn(domain: &Domain, limit: &Limit, written: WrittenEarn) -> Result<Earn, Pr
         let cause = "an allowance is earned from another `quota` limit with the same `per`, or a part of it with `tenant`";
         return Err(Problem::new(cause).at("from"));
     }
-    Ok(Earn { from: source.index, each: written.each.0 })
+    Ok(Earn {
+        from: source.index,
+        each: written.each.0,
+    })
 }

@@ -22,7 +22,9 @@ const LONGEST_NAME: usize = 128;
 pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     let mut schema = Schema::default();
     for (name, kind) in written.attributes {
-        declare(&mut schema, &name, kind).at(&*name).at("attributes")?;
+        declare(&mut schema, &name, kind)
+            .at(&*name)
+            .at("attributes")?;
     }
     let on_failure = written.on_failure.unwrap_or_default();
     // Routes come before conditions, so that a capture gets its type first.
@@ -31,25 +33,36 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     for (priority, when) in written.priorities {
         priorities.push((
             priority,
-            Conditions::compile(when, &mut schema).at(priority.name()).at("priorities")?,
+            Conditions::compile(when, &mut schema)
+                .at(priority.name())
+                .at("priorities")?,
         ));
     }
     priorities.sort_by_key(|(priority, _)| *priority);
 
     let styles = written.headers.0;
     if styles.contains(&HeaderStyle::Github) && styles.contains(&HeaderStyle::Envoy) {
-        return Err(Problem::new("`github` and `envoy` use the same header names; choose one")
-            .at("headers"));
+        return Err(
+            Problem::new("`github` and `envoy` use the same header names; choose one")
+                .at("headers"),
+        );
     }
     let stripe = HeaderName::from_static("stripe-rate-limited-reason");
-    let reason = written.reason_header.map(|name| HeaderName::try_from(name.0)).transpose();
+    let reason = written
+        .reason_header
+        .map(|name| HeaderName::try_from(name.0))
+        .transpose();
     let reason = reason.map_err(Problem::new).at("reason_header")?;
     let reason = reason.or(styles.contains(&HeaderStyle::Stripe).then_some(stripe));
 
     let mut domain = Domain {
         index,
         name: name(&written.domain).at("domain")?,
-        headers: Headers { ietf: written.ietf_draft.unwrap_or_default(), styles, reason },
+        headers: Headers {
+            ietf: written.ietf_draft.unwrap_or_default(),
+            styles,
+            reason,
+        },
         exempt: conditions(written.exempt, &mut schema).at("exempt")?,
         priorities,
         request_headers: written
@@ -59,7 +72,9 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
             .collect::<Result<_, _>>()
             .at("request_headers")?,
         trusted_proxies: Networks::parse(&written.trusted_proxies.0).at("trusted_proxies")?,
-        ticket_life: written.ticket_life.map_or(DEFAULT_TICKET_LIFE, |span| span.0),
+        ticket_life: written
+            .ticket_life
+            .map_or(DEFAULT_TICKET_LIFE, |span| span.0),
         time_zone: written.time_zone,
         mode: written.mode,
         observes: false,
@@ -98,14 +113,27 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     )?;
     customers.add_to(&mut domain);
 
-    let tests = domain.exempt.iter().chain(domain.priorities.iter().map(|(_, when)| when));
-    let limits = domain.limits().flat_map(|limit| limit.reads.iter().chain(&limit.fair).copied());
-    let reads_path =
-        tests.flat_map(Conditions::attributes).chain(limits).any(|id| id == AttributeId::PATH);
-    let limits_callers =
-        domain.limits().any(|limit| !limit.capacity && limit.allowance.kind != Kind::Deny);
+    let tests = domain
+        .exempt
+        .iter()
+        .chain(domain.priorities.iter().map(|(_, when)| when));
+    let limits = domain
+        .limits()
+        .flat_map(|limit| limit.reads.iter().chain(&limit.fair).copied());
+    let reads_path = tests
+        .flat_map(Conditions::attributes)
+        .chain(limits)
+        .any(|id| id == AttributeId::PATH);
+    let limits_callers = domain
+        .limits()
+        .any(|limit| !limit.capacity && limit.allowance.kind != Kind::Deny);
     let observes = domain.limits().any(super::Limit::is_observed);
-    Ok(Domain { observes, reads_path, limits_callers, ..domain })
+    Ok(Domain {
+        observes,
+        reads_path,
+        limits_callers,
+        ..domain
+    })
 }
 
 /// Names go into headers and metric labels as they are.
@@ -122,10 +150,12 @@ fn name(text: &str) -> Result<String, String> {
 fn request_header((attribute, header): (Scalar, Scalar)) -> Result<(String, HeaderName), Problem> {
     if ["method", "path", "remote_address", "forwarded_for"].contains(&&*attribute) {
         return Err(
-            Problem::new("this comes from the gateway's X-Forwarded headers").at(&*attribute)
+            Problem::new("this comes from the gateway's X-Forwarded headers").at(&*attribute),
         );
     }
-    let header = HeaderName::try_from(header.0).map_err(Problem::new).at(&*attribute)?;
+    let header = HeaderName::try_from(header.0)
+        .map_err(Problem::new)
+        .at(&*attribute)?;
     Ok((attribute.0, header))
 }
 
@@ -133,7 +163,9 @@ fn conditions(
     written: Option<WrittenConditions>,
     schema: &mut Schema,
 ) -> Result<Option<Conditions>, Problem> {
-    written.map(|written| Conditions::compile(written, schema)).transpose()
+    written
+        .map(|written| Conditions::compile(written, schema))
+        .transpose()
 }
 
 fn declare(
@@ -149,7 +181,11 @@ fn declare(
             ipv6_prefix: None,
         },
     };
-    let open = [AttributeId::TENANT, AttributeId::API_KEY, AttributeId::ADDRESS];
+    let open = [
+        AttributeId::TENANT,
+        AttributeId::API_KEY,
+        AttributeId::ADDRESS,
+    ];
     let well_known = Schema::default().id(name.as_bytes());
     if well_known.is_some_and(|id| !open.contains(&id)) {
         return Err(Problem::new(format!("the type of `{name}` is fixed")));
@@ -191,17 +227,19 @@ fn routes(
             priority: written.priority.unwrap_or_default(),
         };
         for pattern in &written.patterns.0 {
-            let added = tree.insert(pattern, &route, schema).map_err(|error| match error {
-                PatternError::Malformed(cause) => cause,
-                PatternError::Taken(index) => {
-                    let twin = routes.values().find(|twin| twin.index == index);
-                    format!(
-                        "route `{}` already matches `{}`",
-                        twin.map_or(Route::OTHER, |twin| &twin.name),
-                        &**pattern
-                    )
-                }
-            });
+            let added = tree
+                .insert(pattern, &route, schema)
+                .map_err(|error| match error {
+                    PatternError::Malformed(cause) => cause,
+                    PatternError::Taken(index) => {
+                        let twin = routes.values().find(|twin| twin.index == index);
+                        format!(
+                            "route `{}` already matches `{}`",
+                            twin.map_or(Route::OTHER, |twin| &twin.name),
+                            &**pattern
+                        )
+                    }
+                });
             added.at("match").at(place)?;
         }
         let twin = if is_other {
@@ -210,8 +248,10 @@ fn routes(
             routes.insert(route.name.clone().into_bytes(), route)
         };
         if let Some(twin) = twin {
-            let cause =
-                format!("route `{}` is defined twice; `match` takes a list of patterns", twin.name);
+            let cause = format!(
+                "route `{}` is defined twice; `match` takes a list of patterns",
+                twin.name
+            );
             return Err(Problem::new(cause).at("name").at(place));
         }
     }

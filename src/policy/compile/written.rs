@@ -67,7 +67,10 @@ pub enum WrittenTypeName {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a route, as in `{ name: login, match: POST /login }`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a route, as in `{ name: login, match: POST /login }`"
+)]
 pub struct WrittenRoute {
     pub name: Scalar,
     #[serde(default, rename = "match")]
@@ -123,7 +126,10 @@ pub struct WrittenLimit {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map such as `{ each: 500, from: transactions }`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a map such as `{ each: 500, from: transactions }`"
+)]
 pub struct WrittenEarn {
     pub each: Count,
     pub from: Scalar,

@@ -17,7 +17,10 @@ pub struct Files {
 
 impl Files {
     pub fn at(path: &Path) -> Self {
-        Self { path: path.to_owned(), every_file: false }
+        Self {
+            path: path.to_owned(),
+            every_file: false,
+        }
     }
 
     pub fn list(&self) -> Result<Vec<PathBuf>, PolicyError> {
@@ -40,7 +43,11 @@ impl Files {
         }
         for entry in fs::read_dir(path)? {
             let entry = entry?.path();
-            let name = entry.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            let name = entry
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
             let is_wanted = self.every_file || name.ends_with(".yaml") || name.ends_with(".yml");
             if is_wanted && !name.starts_with('.') && depth < DEEPEST_FOLDER {
                 self.gather(&entry, depth + 1, files)?;

@@ -43,9 +43,10 @@ impl<'de> Visitor<'de> for Seek<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         if let [Step::Key(key), rest @ ..] = self.0 {
-            while let Some(found) =
-                entries.next_key_seed(IsKey { key, is_last: rest.is_empty() })?
-            {
+            while let Some(found) = entries.next_key_seed(IsKey {
+                key,
+                is_last: rest.is_empty(),
+            })? {
                 if found {
                     return entries.next_value_seed(Seek(rest));
                 }
@@ -78,6 +79,10 @@ impl Visitor<'_> for IsKey<'_> {
     }
 
     fn visit_str<E: de::Error>(self, key: &str) -> Result<bool, E> {
-        if key == self.key && self.is_last { Err(E::custom("here")) } else { Ok(key == self.key) }
+        if key == self.key && self.is_last {
+            Err(E::custom("here"))
+        } else {
+            Ok(key == self.key)
+        }
     }
 }

@@ -31,7 +31,10 @@ pub struct Source {
 
 impl Source {
     pub fn new(path: &Path, text: &str) -> Self {
-        Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
+        Self {
+            path: path.to_owned(),
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+        }
     }
 
     pub fn error(&self, cause: &str) -> PolicyError {
@@ -43,8 +46,10 @@ impl Source {
         let mut depth = 0_usize;
         for (number, line) in self.text.lines().enumerate() {
             // Patterns escape brackets, and need not close those.
-            for byte in
-                line.split('\\').enumerate().flat_map(|(part, text)| text.bytes().skip(part.min(1)))
+            for byte in line
+                .split('\\')
+                .enumerate()
+                .flat_map(|(part, text)| text.bytes().skip(part.min(1)))
             {
                 depth = (depth + usize::from(matches!(byte, b'[' | b'{')))
                     .saturating_sub(usize::from(matches!(byte, b']' | b'}')));

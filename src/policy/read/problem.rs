@@ -20,7 +20,11 @@ pub struct PolicyError {
 
 impl PolicyError {
     pub(crate) fn about(file: &Path, cause: impl Display) -> Self {
-        Self { file: file.to_owned(), line: None, cause: cause.to_string() }
+        Self {
+            file: file.to_owned(),
+            line: None,
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -61,7 +65,10 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(cause: impl Display) -> Self {
-        Self { path: Vec::new(), cause: cause.to_string() }
+        Self {
+            path: Vec::new(),
+            cause: cause.to_string(),
+        }
     }
 
     pub fn at(mut self, step: impl Into<Step>) -> Self {
@@ -88,7 +95,12 @@ impl Display for Problem {
                 Step::Index(index) => write!(f, "[{index}]")?,
             }
         }
-        write!(f, "{}{}", if self.path.is_empty() { "" } else { ": " }, self.cause)
+        write!(
+            f,
+            "{}{}",
+            if self.path.is_empty() { "" } else { ": " },
+            self.cause
+        )
     }
 }
 
@@ -110,7 +122,10 @@ pub fn shaped<T: DeserializeOwned>(document: Value) -> Result<T, Problem> {
             Segment::Map { key } => Some(Step::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
-        Problem { path: steps.collect(), cause: reworded(error.inner().to_string()) }
+        Problem {
+            path: steps.collect(),
+            cause: reworded(error.inner().to_string()),
+        }
     })
 }
 
@@ -128,9 +143,15 @@ fn reworded(message: String) -> String {
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 40;
     let known: Vec<&str> = known.into_iter().collect();
-    let typed: String = name.chars().take(100).flat_map(char::to_lowercase).collect();
+    let typed: String = name
+        .chars()
+        .take(100)
+        .flat_map(char::to_lowercase)
+        .collect();
     let likeness = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let advice = match nearest {
         Some(nearest) if likeness(nearest) >= 0.8 => format!("; did you mean `{nearest}`?"),
         Some(_) if known.len() <= MOST_LISTED => format!("; expected `{}`", known.join("`, `")),

@@ -60,11 +60,17 @@ trait Loose<'de>: Sized {
     fn from_text<E: Error>(text: String) -> Result<Self, E>;
 
     fn from_map<A: MapAccess<'de>>(_: A) -> Result<Self, A::Error> {
-        Err(Error::custom(format!("expected {}, not a map", Self::EXPECTED)))
+        Err(Error::custom(format!(
+            "expected {}, not a map",
+            Self::EXPECTED
+        )))
     }
 
     fn from_list<A: SeqAccess<'de>>(_: A) -> Result<Self, A::Error> {
-        Err(Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
+        Err(Error::custom(format!(
+            "expected {}, not a list",
+            Self::EXPECTED
+        )))
     }
 }
 
@@ -101,7 +107,10 @@ impl<'de, T: Loose<'de>> Visitor<'de> for AnyNode<T> {
     }
 
     fn visit_unit<E: Error>(self) -> Result<T, E> {
-        Err(E::custom(format!("expected {}, but there is none", T::EXPECTED)))
+        Err(E::custom(format!(
+            "expected {}, but there is none",
+            T::EXPECTED
+        )))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<T, A::Error> {
@@ -129,7 +138,9 @@ impl<'de, T: Deserialize<'de>> Loose<'de> for OneOrMany<T> {
     }
 
     fn from_map<A: MapAccess<'de>>(entries: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![T::deserialize(MapAccessDeserializer::new(entries))?]))
+        Ok(Self(vec![T::deserialize(MapAccessDeserializer::new(
+            entries,
+        ))?]))
     }
 
     fn from_list<A: SeqAccess<'de>>(items: A) -> Result<Self, A::Error> {

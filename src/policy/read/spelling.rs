@@ -44,7 +44,9 @@ impl<'de> Visitor<'de> for Respell<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let Value::Mapping(map) = self.0 else { return Ok(()) };
+        let Value::Mapping(map) = self.0 else {
+            return Ok(());
+        };
         for (mut key, mut value) in std::mem::take(map) {
             entries.next_key_seed(Respell(&mut key))?;
             entries.next_value_seed(Respell(&mut value))?;

@@ -36,7 +36,10 @@ struct WrittenNode {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with `unit` and `requests_per_unit`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a map with `unit` and `requests_per_unit`"
+)]
 struct WrittenRule {
     unit: Option<Scalar>,
     unit_multiplier: Option<Count>,
@@ -65,7 +68,13 @@ pub fn add(tree: &mut Tree, written: WrittenTree) -> Result<(), Problem> {
         return Err(Problem::new("a domain needs a name").at("domain"));
     }
     tree.name = written.domain.0;
-    add_children(&mut tree.root, &mut tree.rules, &tree.name, false, written.descriptors)
+    add_children(
+        &mut tree.root,
+        &mut tree.rules,
+        &tree.name,
+        false,
+        written.descriptors,
+    )
 }
 
 fn add_children(
@@ -77,7 +86,9 @@ fn add_children(
 ) -> Result<(), Problem> {
     let mut children = written.into_iter().flatten().enumerate();
     children.try_for_each(|(index, child)| {
-        add_child(parent, rules, path, names_values, child).at(index).at("descriptors")
+        add_child(parent, rules, path, names_values, child)
+            .at(index)
+            .at("descriptors")
     })
 }
 
@@ -89,7 +100,10 @@ fn add_child(
     written: WrittenNode,
 ) -> Result<(), Problem> {
     let (key, value) = (written.key.0, text(written.value));
-    let path = format!("{path}.{key}{}{value}", if value.is_empty() { "" } else { "_" });
+    let path = format!(
+        "{path}.{key}{}{value}",
+        if value.is_empty() { "" } else { "_" }
+    );
     let mut node = Node {
         parts: value.split('*').map(Vec::from).collect(),
         shares: is_on(written.share_threshold),
@@ -110,9 +124,16 @@ fn add_child(
     if let Some(limit) = written.rate_limit {
         let pace = pace(&limit).at("rate_limit")?;
         let (name, detailed_metric) = (text(limit.name), is_on(written.detailed_metric));
-        let replaces: Vec<String> =
-            limit.replaces.into_iter().flatten().map(|replaced| text(replaced.name)).collect();
-        if replaces.iter().any(|other| other.is_empty() || *other == name) {
+        let replaces: Vec<String> = limit
+            .replaces
+            .into_iter()
+            .flatten()
+            .map(|replaced| text(replaced.name))
+            .collect();
+        if replaces
+            .iter()
+            .any(|other| other.is_empty() || *other == name)
+        {
             return Err(Problem::new("each entry needs the name of another limit")
                 .at("replaces")
                 .at("rate_limit"));
@@ -133,8 +154,10 @@ fn add_child(
     }
     add_children(&mut node, rules, &path, names_values, written.descriptors)?;
 
-    let (branches, value) =
-        (parent.children.entry(key.into_bytes()).or_default(), node.value.clone().into_bytes());
+    let (branches, value) = (
+        parent.children.entry(key.into_bytes()).or_default(),
+        node.value.clone().into_bytes(),
+    );
     if let [first, _, ..] = &node.parts[..] {
         branches.patterns.under(first).push(branches.by_value.len());
     }
@@ -156,7 +179,9 @@ fn pace(written: &WrittenRule) -> Result<Option<TreePace>, Problem> {
         narrow(written.unit_multiplier).at("unit_multiplier")?,
     );
     match (
-        TimeUnit::ALL.into_iter().find(|unit| unit.name().eq_ignore_ascii_case(name)),
+        TimeUnit::ALL
+            .into_iter()
+            .find(|unit| unit.name().eq_ignore_ascii_case(name)),
         is_on(written.unlimited),
     ) {
         (None, true) => Ok(None),
@@ -164,9 +189,11 @@ fn pace(written: &WrittenRule) -> Result<Option<TreePace>, Problem> {
         (Some(_), false) if multiplier == Some(0) => {
             Err(Problem::new("the least is 1").at("unit_multiplier"))
         }
-        (Some(unit), false) => {
-            Ok(Some(TreePace { requests: requests.unwrap_or(0), unit, multiplier }))
-        }
+        (Some(unit), false) => Ok(Some(TreePace {
+            requests: requests.unwrap_or(0),
+            unit,
+            multiplier,
+        })),
         (None, false) => {
             let units = TimeUnit::ALL.map(|unit| unit.name().to_lowercase());
             Err(Problem::new(unknown("unit", name, units.iter().map(String::as_str))).at("unit"))

@@ -116,8 +116,15 @@ pub enum TimeUnit {
 
 impl TimeUnit {
     /// Longest first.
-    pub const ALL: [Self; 7] =
-        [Self::Year, Self::Month, Self::Week, Self::Day, Self::Hour, Self::Minute, Self::Second];
+    pub const ALL: [Self; 7] = [
+        Self::Year,
+        Self::Month,
+        Self::Week,
+        Self::Day,
+        Self::Hour,
+        Self::Minute,
+        Self::Second,
+    ];
 
     pub fn numbered(number: i32) -> Option<Self> {
         Self::ALL.into_iter().find(|unit| *unit as i32 == number)
@@ -151,7 +158,10 @@ impl TreePace {
 
 impl Tree {
     pub(super) fn numbered(index: usize) -> Self {
-        Self { index, ..Self::default() }
+        Self {
+            index,
+            ..Self::default()
+        }
     }
 
     /// The rule of the node that the last entry reaches. `visit` sees each node on the way.
@@ -182,24 +192,34 @@ impl Branches {
     fn choose(&self, value: &[u8]) -> Option<&Node> {
         let exact = self.by_value.get(value).filter(|_| !value.is_empty());
         let by_pattern = || {
-            let matching =
-                self.patterns.of(value).filter(|place| self.by_value[*place].matches(value));
+            let matching = self
+                .patterns
+                .of(value)
+                .filter(|place| self.by_value[*place].matches(value));
             matching.min().map(|place| &self.by_value[place])
         };
-        exact.or_else(by_pattern).or_else(|| self.by_value.get(&b""[..]))
+        exact
+            .or_else(by_pattern)
+            .or_else(|| self.by_value.get(&b""[..]))
     }
 }
 
 impl Node {
     fn matches(&self, value: &[u8]) -> bool {
-        let [first, middle @ .., last] = &self.parts[..] else { return false };
-        let between = value.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+        let [first, middle @ .., last] = &self.parts[..] else {
+            return false;
+        };
+        let between = value
+            .strip_prefix(&first[..])
+            .and_then(|rest| rest.strip_suffix(&last[..]));
         let after = |rest: &'_ [u8], part: &Vec<u8>| {
             memchr::memmem::find(rest, part).map(|at| at + part.len())
         };
         between
             .and_then(|between| {
-                middle.iter().try_fold(between, |rest, part| rest.get(after(rest, part)?..))
+                middle
+                    .iter()
+                    .try_fold(between, |rest, part| rest.get(after(rest, part)?..))
             })
             .is_some()
     }

@@ -54,7 +54,10 @@ pub struct Entry {
 
 impl Counters {
     pub fn new(max_keys: usize) -> Self {
-        Self { table: Mutex::default(), max_keys }
+        Self {
+            table: Mutex::default(),
+            max_keys,
+        }
     }
 
     /// Reads the clock under the lock, so that threads see time in the order in which they write.
@@ -66,10 +69,14 @@ impl Counters {
     ) -> Result<Outcome, StoreError> {
         let (mut keys, mut places) = (Vec::new(), Vec::new());
         for (key, _) in group.keys() {
-            places.push(keys.iter().position(|known| *known == key).unwrap_or_else(|| {
-                keys.push(key);
-                keys.len() - 1
-            }));
+            places.push(
+                keys.iter()
+                    .position(|known| *known == key)
+                    .unwrap_or_else(|| {
+                        keys.push(key);
+                        keys.len() - 1
+                    }),
+            );
         }
 
         let mut table = self.table.lock();
@@ -80,7 +87,10 @@ impl Counters {
             .map(|key| {
                 let record = table.entries.get(key).map(|entry| entry.record.clone());
                 absent += usize::from(record.is_none());
-                Cell { record: record.unwrap_or_default(), ..Cell::default() }
+                Cell {
+                    record: record.unwrap_or_default(),
+                    ..Cell::default()
+                }
             })
             .collect();
         let outcome = apply(group, now, weight, &mut cells, &places);
@@ -150,15 +160,22 @@ impl Counters {
     pub(super) fn lasting(&self, now: Micros) -> Vec<(Key, Entry)> {
         let mut table = self.table.lock();
         table.unsaved = Some(HashSet::default());
-        let lasting =
-            table.entries.iter().filter(|(_, entry)| entry.lasting && entry.keep_until > now);
+        let lasting = table
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.lasting && entry.keep_until > now);
         lasting.map(|(key, entry)| (*key, entry.clone())).collect()
     }
 
     pub(super) fn unsaved(&self) -> Vec<(Key, Entry)> {
         let mut table = self.table.lock();
-        let keys = table.unsaved.replace(HashSet::default()).into_iter().flatten();
-        keys.filter_map(|key| Some((key, table.entries.get(&key)?.clone()))).collect()
+        let keys = table
+            .unsaved
+            .replace(HashSet::default())
+            .into_iter()
+            .flatten();
+        keys.filter_map(|key| Some((key, table.entries.get(&key)?.clone())))
+            .collect()
     }
 }
 
@@ -179,7 +196,11 @@ fn is_lasting(meter: Option<Meter>) -> bool {
 
 impl Entry {
     fn worth(&self, now: Micros) -> Worth {
-        if self.keep_until.saturating_add(GRACE) <= now { Worth::Expired } else { self.worth }
+        if self.keep_until.saturating_add(GRACE) <= now {
+            Worth::Expired
+        } else {
+            self.worth
+        }
     }
 }
 
@@ -187,7 +208,12 @@ impl Table {
     fn put(
         &mut self,
         key: Key,
-        Cell { record, keep_until, worth, .. }: Cell,
+        Cell {
+            record,
+            keep_until,
+            worth,
+            ..
+        }: Cell,
         lasting: bool,
     ) -> &mut Entry {
         let entry = self.entries.entry(key).or_insert(Entry {
@@ -197,14 +223,21 @@ impl Table {
             lasting,
             charged: 0,
         });
-        *entry =
-            Entry { record, keep_until, worth: worth.unwrap_or(entry.worth), lasting, ..*entry };
+        *entry = Entry {
+            record,
+            keep_until,
+            worth: worth.unwrap_or(entry.worth),
+            lasting,
+            ..*entry
+        };
         entry
     }
 
     fn step(&mut self, stride: usize) -> Option<(usize, &Key, &Entry)> {
         self.hand = (self.hand + stride).checked_rem(self.entries.len())?;
-        self.entries.get_index(self.hand).map(|(key, entry)| (self.hand, key, entry))
+        self.entries
+            .get_index(self.hand)
+            .map(|(key, entry)| (self.hand, key, entry))
     }
 
     fn sweep(&mut self, steps: usize, now: Micros) {
@@ -231,7 +264,8 @@ impl Table {
                 }
             }
         }
-        self.entries.swap_remove_index(victim.1.ok_or(StoreError::Full)?);
+        self.entries
+            .swap_remove_index(victim.1.ok_or(StoreError::Full)?);
         Ok(())
     }
 }

@@ -46,7 +46,12 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 /// The file holds the secret, so only its owner may read it.
 fn create(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)
 }
 
 impl Journal {
@@ -55,13 +60,22 @@ impl Journal {
         given: Option<Secret>,
     ) -> io::Result<(Self, Secret, impl Iterator<Item = io::Result<Line>> + use<>)> {
         let lock = create(&beside(path, ".lock"))?;
-        lock.try_lock().map_err(|_| io::Error::other("another weir is using it"))?;
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+        lock.try_lock()
+            .map_err(|_| io::Error::other("another weir is using it"))?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
         let mut reader = BufReader::new(file);
 
         let (own, mut first) = (given.map_or_else(Secret::random, Ok)?, Vec::new());
         let header = match reader.read_until(b'\n', &mut first)? {
-            0 => Header { weir_state: FORMAT_VERSION, secret: own.offer(given.is_some()) },
+            0 => Header {
+                weir_state: FORMAT_VERSION,
+                secret: own.offer(given.is_some()),
+            },
             _ => serde_json::from_slice(&first)
                 .map_err(|_| io::Error::other("this is not a state file of weir's"))?,
         };
@@ -88,7 +102,13 @@ impl Journal {
             }
         });
         Ok((
-            Self { path: path.to_owned(), header, file: None, room: 0, _lock: lock },
+            Self {
+                path: path.to_owned(),
+                header,
+                file: None,
+                room: 0,
+                _lock: lock,
+            },
             secret,
             lines,
         ))

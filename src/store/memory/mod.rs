@@ -60,7 +60,10 @@ impl MemoryStore {
             }
         }
         journal.replace(store.everything())?;
-        Ok(Self { journal: Some(Mutex::new(journal)), ..store })
+        Ok(Self {
+            journal: Some(Mutex::new(journal)),
+            ..store
+        })
     }
 
     /// The counters held, including expired ones that have not been swept yet.
@@ -70,20 +73,30 @@ impl MemoryStore {
 
     fn everything(&self) -> Vec<Line> {
         let now = self.clock.now();
-        let counters =
-            self.counters.lasting(now).into_iter().map(|(key, entry)| Line::Counter(key, entry));
+        let counters = self
+            .counters
+            .lasting(now)
+            .into_iter()
+            .map(|(key, entry)| Line::Counter(key, entry));
         counters.chain(self.shelf.lock().lines(now)).collect()
     }
 
     fn record(&self, lines: impl FnOnce() -> Vec<Line>) -> Result<(), StoreError> {
-        let Some(journal) = &self.journal else { return Ok(()) };
+        let Some(journal) = &self.journal else {
+            return Ok(());
+        };
         let mut journal = journal.lock();
-        let caught_up =
-            if journal.needs_replacing() { journal.replace(self.everything()) } else { Ok(()) };
-        caught_up.and_then(|()| journal.append(lines())).map_err(|error| {
-            tracing::error!(%error, "cannot write the state file");
-            StoreError::Down
-        })
+        let caught_up = if journal.needs_replacing() {
+            journal.replace(self.everything())
+        } else {
+            Ok(())
+        };
+        caught_up
+            .and_then(|()| journal.append(lines()))
+            .map_err(|error| {
+                tracing::error!(%error, "cannot write the state file");
+                StoreError::Down
+            })
     }
 }
 
@@ -115,20 +128,31 @@ impl Store for MemoryStore {
 impl Directory for MemoryStore {
     async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
         self.record(|| {
-            changes.iter().cloned().map(|(name, value)| Line::Setting(name, value)).collect()
+            changes
+                .iter()
+                .cloned()
+                .map(|(name, value)| Line::Setting(name, value))
+                .collect()
         })?;
         let mut shelf = self.shelf.lock();
-        changes.into_iter().for_each(|(name, value)| shelf.set(name, value));
+        changes
+            .into_iter()
+            .for_each(|(name, value)| shelf.set(name, value));
         Ok(())
     }
 
     async fn follow(&self, cursor: Option<&Cursor>) -> Result<Page, StoreError> {
-        Ok(self.shelf.lock().page_after(cursor.map_or(0, |cursor| cursor.version)))
+        Ok(self
+            .shelf
+            .lock()
+            .page_after(cursor.map_or(0, |cursor| cursor.version)))
     }
 
     async fn note_consumers(&self, domain: &str, consumers: &[Consumer]) -> Result<(), StoreError> {
         consumers.iter().for_each(|consumer| {
-            self.shelf.lock().note(domain, consumer.clone(), self.clock.now())
+            self.shelf
+                .lock()
+                .note(domain, consumer.clone(), self.clock.now())
         });
         self.record(|| {
             consumers

@@ -29,7 +29,10 @@ impl Shelf {
     }
 
     pub fn set(&mut self, name: String, value: Option<String>) {
-        let version = self.settings.last_key_value().map_or(1, |(last, _)| last + 1);
+        let version = self
+            .settings
+            .last_key_value()
+            .map_or(1, |(last, _)| last + 1);
         if let Some(earlier) = self.versions.insert(name.clone(), version) {
             self.settings.remove(&earlier);
         }
@@ -38,10 +41,10 @@ impl Shelf {
 
     pub fn page_after(&self, version: u64) -> Page {
         let newer = self.settings.range(version + 1..).take(PAGE);
-        let cursor = newer
-            .clone()
-            .last()
-            .map(|(version, (name, _))| Cursor { version: *version, name: name.clone() });
+        let cursor = newer.clone().last().map(|(version, (name, _))| Cursor {
+            version: *version,
+            name: name.clone(),
+        });
         Page {
             restarted: false,
             changes: newer.map(|(_, change)| change.clone()).collect(),
@@ -61,7 +64,10 @@ impl Shelf {
         if known.is_some() || self.consumers.len() < self.max_consumers {
             self.consumers.insert(
                 name,
-                Consumer { until: consumer.until.max(known.unwrap_or(0)), ..consumer },
+                Consumer {
+                    until: consumer.until.max(known.unwrap_or(0)),
+                    ..consumer
+                },
             );
         }
     }
@@ -84,10 +90,19 @@ impl Shelf {
     }
 
     pub fn lines(&self, now: Micros) -> impl Iterator<Item = Line> {
-        let settings = self.settings.values().filter(|(_, value)| value.is_some()).cloned();
-        let consumers = self.consumers.iter().filter(move |(_, consumer)| consumer.until > now);
+        let settings = self
+            .settings
+            .values()
+            .filter(|(_, value)| value.is_some())
+            .cloned();
+        let consumers = self
+            .consumers
+            .iter()
+            .filter(move |(_, consumer)| consumer.until > now);
         let consumers = consumers
             .map(|((domain, _), consumer)| Line::Consumer(domain.clone(), consumer.clone()));
-        settings.map(|(name, value)| Line::Setting(name, value)).chain(consumers)
+        settings
+            .map(|(name, value)| Line::Setting(name, value))
+            .chain(consumers)
     }
 }

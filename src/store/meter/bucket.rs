@@ -32,7 +32,14 @@ impl<'a> Bucket<'a> {
             }
             *drained_at = now;
         }
-        Self { drained_at, level, progress, count, period, now }
+        Self {
+            drained_at,
+            level,
+            progress,
+            count,
+            period,
+            now,
+        }
     }
 }
 

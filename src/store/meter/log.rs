@@ -20,10 +20,19 @@ pub struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub fn at(record: &'a mut Record, now: Micros, length: Micros, exact_slices: usize) -> Self {
-        let Record { numbers: [total, ..], slices } = record;
+        let Record {
+            numbers: [total, ..],
+            slices,
+        } = record;
         let gone = slices.partition_point(|slice| slice.at + length <= now);
         *total = total.saturating_sub(slices.drain(..gone).map(|slice| slice.count).sum());
-        Self { total, slices, length, exact_slices, now }
+        Self {
+            total,
+            slices,
+            length,
+            exact_slices,
+            now,
+        }
     }
 
     fn step(&self) -> Micros {
@@ -42,7 +51,10 @@ impl<'a> Log<'a> {
         match self.slices.last_mut() {
             _ if amount == 0 => {}
             Some(last) if last.at >= at || (crowded && last.at / step == at / step) => {
-                *last = Slice { at: last.at.max(at), count: last.count + amount };
+                *last = Slice {
+                    at: last.at.max(at),
+                    count: last.count + amount,
+                };
             }
             _ => self.slices.push(Slice { at, count: amount }),
         }
@@ -50,7 +62,9 @@ impl<'a> Log<'a> {
 
     /// Takes what it can from one slice, and returns how much that was.
     fn take(&mut self, index: usize, amount: u64) -> u64 {
-        let Some(slice) = self.slices.get_mut(index) else { return 0 };
+        let Some(slice) = self.slices.get_mut(index) else {
+            return 0;
+        };
         let taken = amount.min(slice.count);
         slice.count -= taken;
         *self.total = self.total.saturating_sub(taken);
@@ -83,7 +97,9 @@ impl Count for Log<'_> {
     }
 
     fn top_up(&mut self, amount: u64, at: Micros) {
-        let Some(index) = self.place_of(at) else { return };
+        let Some(index) = self.place_of(at) else {
+            return;
+        };
         let amount = self.grow(amount);
         match self.slices.get_mut(index) {
             Some(slice) => slice.count += amount,
@@ -92,9 +108,15 @@ impl Count for Log<'_> {
     }
 
     fn take_back(&mut self, amount: u64, at: Micros) {
-        let Some(index) = self.place_of(at) else { return };
+        let Some(index) = self.place_of(at) else {
+            return;
+        };
         // A slice any later belongs to somebody else.
-        if self.slices.get(index).is_some_and(|slice| slice.at < at + self.step()) {
+        if self
+            .slices
+            .get(index)
+            .is_some_and(|slice| slice.at < at + self.step())
+        {
             self.take(index, amount);
         }
     }
@@ -112,6 +134,8 @@ impl Count for Log<'_> {
     }
 
     fn expiry(&self) -> Micros {
-        self.slices.last().map_or(self.now, |slice| slice.at + self.length)
+        self.slices
+            .last()
+            .map_or(self.now, |slice| slice.at + self.length)
     }
 }

@@ -16,7 +16,12 @@ impl<'a> Mark<'a> {
         if *until <= now {
             *value = 0;
         }
-        Self { until, value, length, now }
+        Self {
+            until,
+            value,
+            length,
+            now,
+        }
     }
 }
 
@@ -34,7 +39,11 @@ impl Count for Mark<'_> {
     }
 
     fn time_until(&self, target: u64) -> Micros {
-        if *self.value > target { *self.until - self.now } else { 0 }
+        if *self.value > target {
+            *self.until - self.now
+        } else {
+            0
+        }
     }
 
     fn expiry(&self) -> Micros {

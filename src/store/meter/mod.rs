@@ -76,12 +76,18 @@ impl Meter {
             Self::Fixed { length } => {
                 work(&mut Window::at(record, now, aligned(length), Style::Fixed))
             }
-            Self::Weighted { length } => {
-                work(&mut Window::at(record, now, aligned(length), Style::Weighted))
-            }
-            Self::Calendar { bounds } => {
-                work(&mut Window::at(record, now, window::period(bounds, now), Style::Calendar))
-            }
+            Self::Weighted { length } => work(&mut Window::at(
+                record,
+                now,
+                aligned(length),
+                Style::Weighted,
+            )),
+            Self::Calendar { bounds } => work(&mut Window::at(
+                record,
+                now,
+                window::period(bounds, now),
+                Style::Calendar,
+            )),
             Self::Sliding { length } => work(&mut Log::at(record, now, length, 0)),
             Self::Slots { hold } => work(&mut Log::at(record, now, hold, log::EXACT_HOLDERS)),
             Self::Mark { length } => work(&mut Mark::at(record, now, length)),

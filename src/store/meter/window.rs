@@ -42,13 +42,23 @@ impl<'a> Window<'a> {
         // change of time zone or billing day. One from the future stays, as time stepped back.
         let half = length.div_ceil(2);
         if *end < period.start + half {
-            *previous =
-                if style != Style::Fixed && *end + half > period.start { *count } else { 0 };
+            *previous = if style != Style::Fixed && *end + half > period.start {
+                *count
+            } else {
+                0
+            };
             (*end, *count) = (period.end, 0);
         } else if *end < period.end + half {
             *end = period.end;
         }
-        Self { end, count, previous, length, style, now }
+        Self {
+            end,
+            count,
+            previous,
+            length,
+            style,
+            now,
+        }
     }
 
     fn left(&self) -> Micros {
@@ -115,7 +125,8 @@ impl Count for Window<'_> {
         } else if self.used() <= target {
             0
         } else if let Some(room) = target.checked_sub(*self.count) {
-            self.left().saturating_sub(self.fades_early(*self.previous, room))
+            self.left()
+                .saturating_sub(self.fades_early(*self.previous, room))
         } else {
             self.left() + self.length - self.fades_early(*self.count, target)
         }

@@ -80,11 +80,21 @@ impl Batch {
     pub fn push(&mut self, group: &Group) {
         self.claim_count += u16::from(group.is_correction());
         self.words.put_u16_le(group.charges.len() as u16);
-        self.words.put_u16_le(if group.is_correction() { self.claim_count } else { 0 });
+        self.words.put_u16_le(if group.is_correction() {
+            self.claim_count
+        } else {
+            0
+        });
         self.group_count += 1;
         self.is_intricate |= group.is_correction();
         for charge in &group.charges {
-            let Terms { amount, ceiling, mode, link, .. } = charge.terms;
+            let Terms {
+                amount,
+                ceiling,
+                mode,
+                link,
+                ..
+            } = charge.terms;
             self.is_intricate |=
                 amount == 0 || link != Link::None || !matches!(mode, Mode::Enforce | Mode::Record);
             let entry = self.terms.entry(charge.terms);
@@ -94,11 +104,17 @@ impl Batch {
             );
             let entry = self.keys.entry(charge.key);
             let place = entry.index();
-            let sum =
-                entry.or_default().get_or_insert(Sum { meter, amount: 0, ceiling: MAX_AMOUNT });
+            let sum = entry.or_default().get_or_insert(Sum {
+                meter,
+                amount: 0,
+                ceiling: MAX_AMOUNT,
+            });
             sum.amount = sum.amount.saturating_add(amount);
-            sum.ceiling =
-                if mode == Mode::Enforce { ceiling.min(sum.ceiling) } else { sum.ceiling };
+            sum.ceiling = if mode == Mode::Enforce {
+                ceiling.min(sum.ceiling)
+            } else {
+                sum.ceiling
+            };
             self.is_intricate |= sum.meter != meter;
             self.places.push(place);
             self.words.put_u16_le(number(place));
@@ -132,9 +148,16 @@ impl Batch {
         }
         let [mut head, mut meters, mut terms] =
             [24, 33 * self.meters.len(), 29 * self.terms.len()].map(Vec::with_capacity);
-        put_doubles(&mut head, [times.now.unwrap_or(0), times.not_after, times.grace]);
-        self.meters.iter().for_each(|meter| put_meter(&mut meters, *meter));
-        self.terms.iter().for_each(|(each, meter)| put_terms(&mut terms, each, *meter));
+        put_doubles(
+            &mut head,
+            [times.now.unwrap_or(0), times.not_after, times.grace],
+        );
+        self.meters
+            .iter()
+            .for_each(|meter| put_meter(&mut meters, *meter));
+        self.terms
+            .iter()
+            .for_each(|(each, meter)| put_terms(&mut terms, each, *meter));
         command
             .arg(head)
             .arg(meters)
@@ -186,7 +209,10 @@ impl Batch {
                 applied.then(|| apply(group, now, 1, &mut cells, places))
             })
             .collect();
-        let admitted = outcomes.iter().flatten().filter(|each| each.verdict == Verdict::Admitted);
+        let admitted = outcomes
+            .iter()
+            .flatten()
+            .filter(|each| each.verdict == Verdict::Admitted);
         if admitted.count() as u64 != admissions || !reply.is_empty() || parts.next().is_some() {
             return Err(BadReply);
         }
@@ -195,7 +221,11 @@ impl Batch {
             .iter()
             .zip(cells)
             .filter_map(|((key, sum), cell)| Some((*key, meter(sum)?, cell)));
-        Ok(Replayed { now, outcomes, records: records.collect() })
+        Ok(Replayed {
+            now,
+            outcomes,
+            records: records.collect(),
+        })
     }
 }
 
@@ -205,7 +235,9 @@ fn number(index: usize) -> u16 {
 }
 
 fn put_doubles<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
-    numbers.into_iter().for_each(|number| out.put_f64_le(number as f64));
+    numbers
+        .into_iter()
+        .for_each(|number| out.put_f64_le(number as f64));
 }
 
 fn put_meter(out: &mut Vec<u8>, meter: Meter) {
@@ -232,7 +264,11 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms, meter: usize) {
         Link::Excess(mark) => (5, mark),
     };
     out.put_u16_le(number(meter));
-    out.put_slice(&[u8::from(matches!(terms.meter, Meter::Slots { .. })), terms.mode as u8, link]);
+    out.put_slice(&[
+        u8::from(matches!(terms.meter, Meter::Slots { .. })),
+        terms.mode as u8,
+        link,
+    ]);
     put_doubles(out, [factor, terms.amount, terms.ceiling]);
 }
 
@@ -240,7 +276,11 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms, meter: usize) {
 fn get_double(bytes: &mut &[u8]) -> Result<u64, BadReply> {
     let number = bytes.try_get_f64_le()?;
     let whole = number as u64;
-    if whole as f64 == number && whole >> 53 == 0 { Ok(whole) } else { Err(BadReply) }
+    if whole as f64 == number && whole >> 53 == 0 {
+        Ok(whole)
+    } else {
+        Err(BadReply)
+    }
 }
 
 fn get_record<'r>(
@@ -250,17 +290,27 @@ fn get_record<'r>(
 ) -> Result<Record, BadReply> {
     let numbers = [get_double(bytes)?, get_double(bytes)?, get_double(bytes)?];
     let _expiry = bytes.try_get_u32_le()?;
-    let count = if has_slices { numbers[1] as usize / 16 } else { 0 };
+    let count = if has_slices {
+        numbers[1] as usize / 16
+    } else {
+        0
+    };
     let mut apart;
     let bytes = if HEAD_BYTES + count * 16 > LONGEST_JOINED {
-        apart = long_records.next().and_then(|record| record.get(HEAD_BYTES..)).ok_or(BadReply)?;
+        apart = long_records
+            .next()
+            .and_then(|record| record.get(HEAD_BYTES..))
+            .ok_or(BadReply)?;
         &mut apart
     } else {
         bytes
     };
     let mut slices = Vec::with_capacity(count.min(bytes.len() / 16));
     for _ in 0..count {
-        slices.push(Slice { at: get_double(bytes)?, count: get_double(bytes)? });
+        slices.push(Slice {
+            at: get_double(bytes)?,
+            count: get_double(bytes)?,
+        });
     }
     Ok(Record { numbers, slices })
 }

@@ -99,7 +99,11 @@ pub(super) enum Node {
 
 impl Node {
     pub fn named(host: String, port: u16) -> Self {
-        Self::Tcp { host, port, addresses: Vec::new() }
+        Self::Tcp {
+            host,
+            port,
+            addresses: Vec::new(),
+        }
     }
 }
 
@@ -118,12 +122,19 @@ impl RedisConfig {
     /// in for it. No error repeats the URL, which may hold a password.
     pub fn new(url: &str, max_keys: usize) -> io::Result<Self> {
         let wrong = |cause: &str| {
-            io::Error::other(format!("expected a URL such as redis://host:6379, but {cause}"))
+            io::Error::other(format!(
+                "expected a URL such as redis://host:6379, but {cause}"
+            ))
         };
-        let (scheme, rest) =
-            url.trim().split_once("://").ok_or_else(|| wrong("there is no scheme"))?;
-        let (login, rest) = rest
-            .split_at(rest.rfind('@').filter(|_| !scheme.contains("unix")).map_or(0, |at| at + 1));
+        let (scheme, rest) = url
+            .trim()
+            .split_once("://")
+            .ok_or_else(|| wrong("there is no scheme"))?;
+        let (login, rest) = rest.split_at(
+            rest.rfind('@')
+                .filter(|_| !scheme.contains("unix"))
+                .map_or(0, |at| at + 1),
+        );
         let (hosts, mut path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let mut sentinel_name = None;
         if scheme.ends_with("+sentinel") {
@@ -135,22 +146,29 @@ impl RedisConfig {
             (sentinel_name, path) = (Some(name.to_owned()), database);
         }
 
-        let scheme = scheme.trim_end_matches("+sentinel").trim_end_matches("+cluster");
+        let scheme = scheme
+            .trim_end_matches("+sentinel")
+            .trim_end_matches("+cluster");
         let (mut seeds, mut settings, mut tls) = (Vec::new(), RedisConnectionInfo::default(), None);
         for host in hosts.split(',').map(str::trim) {
             let info = format!("{scheme}://{login}{host}{path}")
                 .into_connection_info()
                 .map_err(|error| wrong(&error.to_string()))?;
             let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-            let port =
-                |port| if sentinel_name.is_some() && !has_port { SENTINEL_PORT } else { port };
+            let port = |port| {
+                if sentinel_name.is_some() && !has_port {
+                    SENTINEL_PORT
+                } else {
+                    port
+                }
+            };
             tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. }).then(TlsFiles::default);
             settings = info.redis_settings().clone();
             seeds.push(match info.addr().clone() {
                 ConnectionAddr::Tcp(host, given)
-                | ConnectionAddr::TcpTls { host, port: given, .. } => {
-                    Node::named(host, port(given))
-                }
+                | ConnectionAddr::TcpTls {
+                    host, port: given, ..
+                } => Node::named(host, port(given)),
                 ConnectionAddr::Unix(path) => Node::Unix(path),
                 _ => return Err(wrong("this kind of address is not supported")),
             });
@@ -187,8 +205,11 @@ impl RedisConfig {
                 "a key prefix with braces would put all keys on one shard",
             ));
         }
-        for (node, is_sentinel) in
-            self.seeds.iter().take(1).flat_map(|node| [(node, false), (node, true)])
+        for (node, is_sentinel) in self
+            .seeds
+            .iter()
+            .take(1)
+            .flat_map(|node| [(node, false), (node, true)])
         {
             self.client(node, is_sentinel).map_err(io::Error::other)?;
         }
@@ -196,9 +217,14 @@ impl RedisConfig {
     }
 
     fn client(&self, node: &Node, is_sentinel: bool) -> RedisResult<Client> {
-        let (login, database) =
-            if is_sentinel { (&self.sentinel_login, 0) } else { (&self.login, self.database) };
-        let mut settings = RedisConnectionInfo::default().set_db(database).set_skip_set_lib_name();
+        let (login, database) = if is_sentinel {
+            (&self.sentinel_login, 0)
+        } else {
+            (&self.login, self.database)
+        };
+        let mut settings = RedisConnectionInfo::default()
+            .set_db(database)
+            .set_skip_set_lib_name();
         if let Some(user) = &login.user {
             settings = settings.set_username(user);
         }
@@ -209,14 +235,23 @@ impl RedisConfig {
         }
         let address = match (node.clone(), &self.tls) {
             (Node::Tcp { host, port, .. }, None) => ConnectionAddr::Tcp(host, port),
-            (Node::Tcp { host, port, .. }, Some(_)) => {
-                ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-            }
+            (Node::Tcp { host, port, .. }, Some(_)) => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: false,
+                tls_params: None,
+            },
             (Node::Unix(path), _) => ConnectionAddr::Unix(path),
         };
         let info = address.into_connection_info()?.set_redis_settings(settings);
         let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let Some(TlsFiles { authority, identity }) = &self.tls else { return Client::open(info) };
+        let Some(TlsFiles {
+            authority,
+            identity,
+        }) = &self.tls
+        else {
+            return Client::open(info);
+        };
         let identity = identity.as_ref().map(|(certificate, key)| {
             io::Result::Ok(ClientTlsConfig {
                 client_cert: read(certificate)?,
@@ -250,7 +285,9 @@ impl RedisConfig {
 
     /// The node with the addresses that its name has now.
     pub(super) async fn look_up(&self, node: &Node) -> io::Result<Node> {
-        let Node::Tcp { host, port, .. } = node else { return Ok(node.clone()) };
+        let Node::Tcp { host, port, .. } = node else {
+            return Ok(node.clone());
+        };
         let mut addresses: Vec<IpAddr> = match &self.resolver {
             Some(resolver) => resolver(host),
             None => {
@@ -263,7 +300,11 @@ impl RedisConfig {
             }
         };
         addresses.sort_unstable();
-        Ok(Node::Tcp { host: host.clone(), port: *port, addresses })
+        Ok(Node::Tcp {
+            host: host.clone(),
+            port: *port,
+            addresses,
+        })
     }
 }
 
@@ -281,8 +322,11 @@ impl AsyncDNSResolver for Known {
         port: u16,
     ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
         Box::pin(async move {
-            Ok(Box::new(self.0.iter().map(move |address| SocketAddr::new(*address, port)))
-                as Box<_>)
+            Ok(Box::new(
+                self.0
+                    .iter()
+                    .map(move |address| SocketAddr::new(*address, port)),
+            ) as Box<_>)
         })
     }
 }

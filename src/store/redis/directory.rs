@@ -20,7 +20,12 @@ static DIRECTORY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("
 
 impl RedisStore {
     fn meta_connection(&self) -> Result<MultiplexedConnection, StoreError> {
-        self.0.routes.load().link(META).and_then(|link| link.connection()).ok_or(StoreError::Down)
+        self.0
+            .routes
+            .load()
+            .link(META)
+            .and_then(|link| link.connection())
+            .ok_or(StoreError::Down)
     }
 
     async fn run<T: FromRedisValue>(
@@ -28,10 +33,15 @@ impl RedisStore {
         keys: &[&str],
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, StoreError> {
-        let keys: Vec<String> = keys.iter().map(|name| self.0.shared.names.meta(name)).collect();
+        let keys: Vec<String> = keys
+            .iter()
+            .map(|name| self.0.shared.names.meta(name))
+            .collect();
         let mut connection = self.meta_connection()?;
         DIRECTORY
-            .run(&mut connection, |command| arguments(command.arg(keys.len()).arg(&keys)))
+            .run(&mut connection, |command| {
+                arguments(command.arg(keys.len()).arg(&keys))
+            })
             .await
             .map_err(failed)
     }
@@ -39,7 +49,11 @@ impl RedisStore {
 
 fn failed(error: RedisError) -> StoreError {
     tracing::debug!(%error, "a command for settings or usage failed");
-    if error.is_timeout() { StoreError::Timeout } else { StoreError::Down }
+    if error.is_timeout() {
+        StoreError::Timeout
+    } else {
+        StoreError::Down
+    }
 }
 
 #[async_trait]
@@ -55,27 +69,47 @@ impl Directory for RedisStore {
         now: Micros,
         summary: String,
     ) -> Result<(), StoreError> {
-        let key = self.0.shared.names.meta(&format!("activity:{}", now / ACTIVITY_PERIOD));
+        let key = self
+            .0
+            .shared
+            .names
+            .meta(&format!("activity:{}", now / ACTIVITY_PERIOD));
         let mut commands = redis::pipe();
-        commands.hset(&key, replica, summary).expire(&key, (3 * ACTIVITY_PERIOD / SECOND) as i64);
-        commands.exec_async(&mut self.meta_connection()?).await.map_err(failed)
+        commands
+            .hset(&key, replica, summary)
+            .expire(&key, (3 * ACTIVITY_PERIOD / SECOND) as i64);
+        commands
+            .exec_async(&mut self.meta_connection()?)
+            .await
+            .map_err(failed)
     }
 
     async fn shared_activity(&self, now: Micros) -> Result<BTreeMap<u64, String>, StoreError> {
         let mut commands = redis::pipe();
         for time in [now.saturating_sub(ACTIVITY_PERIOD), now] {
-            commands
-                .hgetall(self.0.shared.names.meta(&format!("activity:{}", time / ACTIVITY_PERIOD)));
+            commands.hgetall(
+                self.0
+                    .shared
+                    .names
+                    .meta(&format!("activity:{}", time / ACTIVITY_PERIOD)),
+            );
         }
-        let periods: Vec<BTreeMap<u64, String>> =
-            commands.query_async(&mut self.meta_connection()?).await.map_err(failed)?;
+        let periods: Vec<BTreeMap<u64, String>> = commands
+            .query_async(&mut self.meta_connection()?)
+            .await
+            .map_err(failed)?;
         Ok(periods.into_iter().flatten().collect())
     }
 
     async fn write(&self, changes: Vec<Change>) -> Result<(), StoreError> {
-        let pairs: Vec<_> =
-            changes.iter().map(|(name, value)| (name, value.as_deref().unwrap_or(""))).collect();
-        self.run(&["settings", "versions"], |command| _ = command.arg("write").arg(&pairs)).await
+        let pairs: Vec<_> = changes
+            .iter()
+            .map(|(name, value)| (name, value.as_deref().unwrap_or("")))
+            .collect();
+        self.run(&["settings", "versions"], |command| {
+            _ = command.arg("write").arg(&pairs)
+        })
+        .await
     }
 
     async fn follow(&self, cursor: Option<&Cursor>) -> Result<Page, StoreError> {
@@ -85,17 +119,36 @@ impl Directory for RedisStore {
                 _ = command.arg("follow").arg(after).arg(PAGE)
             })
             .await?;
-        let cursor = names.last().map(|name| Cursor { version, name: name.clone() });
-        Ok(Page { restarted, changes: names.into_iter().zip(values).collect(), cursor })
+        let cursor = names.last().map(|name| Cursor {
+            version,
+            name: name.clone(),
+        });
+        Ok(Page {
+            restarted,
+            changes: names.into_iter().zip(values).collect(),
+            cursor,
+        })
     }
 
     async fn note_consumers(&self, domain: &str, consumers: &[Consumer]) -> Result<(), StoreError> {
         let config = &self.0.shared.config;
-        let now = if config.impose_clock { config.clock.now() } else { 0 };
+        let now = if config.impose_clock {
+            config.clock.now()
+        } else {
+            0
+        };
         self.run(&[&format!("consumers:{domain}")], |command| {
             command.arg("note").arg(now);
-            for Consumer { tenant, plan, until } in consumers {
-                command.arg(tenant).arg(whole_seconds(*until)).arg(plan.as_deref().unwrap_or(""));
+            for Consumer {
+                tenant,
+                plan,
+                until,
+            } in consumers
+            {
+                command
+                    .arg(tenant)
+                    .arg(whole_seconds(*until))
+                    .arg(plan.as_deref().unwrap_or(""));
             }
         })
         .await
@@ -106,12 +159,18 @@ impl Directory for RedisStore {
         domain: &str,
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError> {
-        let (key, mut connection) =
-            (self.0.shared.names.meta(&format!("consumers:{domain}")), self.meta_connection()?);
+        let (key, mut connection) = (
+            self.0.shared.names.meta(&format!("consumers:{domain}")),
+            self.meta_connection()?,
+        );
         let consumer = |(tenant, entry): (Vec<u8>, String)| {
             let (until, plan) = entry.split_once(' ')?;
             let until = until.parse::<u64>().ok()?.saturating_mul(SECOND);
-            Some(Consumer { tenant, plan: (!plan.is_empty()).then(|| plan.to_owned()), until })
+            Some(Consumer {
+                tenant,
+                plan: (!plan.is_empty()).then(|| plan.to_owned()),
+                until,
+            })
         };
         if let Some(tenant) = tenant {
             let entry: Option<String> = redis::cmd("HGET")

@@ -47,13 +47,19 @@ impl Discovery {
     }
 
     pub async fn layout(&mut self, config: &RedisConfig) -> Result<Layout, String> {
-        let mut named = self.single.clone().map(Layout::Single).ok_or_else(String::new);
+        let mut named = self
+            .single
+            .clone()
+            .map(Layout::Single)
+            .ok_or_else(String::new);
         for _ in 0..self.informants.len() {
             let (Err(_), Some(informant)) = (&named, self.informants.front().cloned()) else {
                 break;
             };
-            named =
-                self.ask(config, &informant).await.map_err(|error| format!("{informant}: {error}"));
+            named = self
+                .ask(config, &informant)
+                .await
+                .map_err(|error| format!("{informant}: {error}"));
             if named.is_err() {
                 self.connection = None;
                 self.informants.rotate_left(1);
@@ -61,7 +67,9 @@ impl Discovery {
         }
         match named? {
             Layout::Single(node) => Ok(Layout::Single(
-                self.look_up(config, &node).await.map_err(|error| format!("{node}: {error}"))?,
+                self.look_up(config, &node)
+                    .await
+                    .map_err(|error| format!("{node}: {error}"))?,
             )),
             Layout::Cluster(mut owners) => {
                 let mut found = HashMap::default();
@@ -80,7 +88,12 @@ impl Discovery {
     /// While DNS fails, its last answer holds.
     async fn look_up(&mut self, config: &RedisConfig, node: &Node) -> std::io::Result<Node> {
         match config.look_up(node).await {
-            Ok(found) => Ok(self.looked_up.entry(node.clone()).insert_entry(found).get().clone()),
+            Ok(found) => Ok(self
+                .looked_up
+                .entry(node.clone())
+                .insert_entry(found)
+                .get()
+                .clone()),
             Err(error) => self.looked_up.get(node).cloned().ok_or(error),
         }
     }
@@ -111,7 +124,11 @@ impl Discovery {
             ))?;
             return Ok(Layout::Single(Node::named(host, port)));
         }
-        match redis::cmd("CLUSTER").arg("SLOTS").query_async(connection).await {
+        match redis::cmd("CLUSTER")
+            .arg("SLOTS")
+            .query_async(connection)
+            .await
+        {
             Ok(ranges) => {
                 let owners = owners(ranges, informant)?;
                 // Nodes that have left are forgotten, but the seeds never are.
@@ -152,10 +169,18 @@ fn denies_cluster(error: &RedisError) -> bool {
 fn owners(ranges: Vec<Vec<Value>>, informant: &Node) -> RedisResult<Vec<Option<Node>>> {
     let mut owners = vec![None; TAGS.len()];
     for range in ranges {
-        let [Value::Int(first), Value::Int(last), Value::Array(primary), ..] = &range[..] else {
+        let [
+            Value::Int(first),
+            Value::Int(last),
+            Value::Array(primary),
+            ..,
+        ] = &range[..]
+        else {
             continue;
         };
-        let [host, port, ..] = &primary[..] else { continue };
+        let [host, port, ..] = &primary[..] else {
+            continue;
+        };
         let host = match (from_redis_value::<Option<String>>(host.clone())?, informant) {
             (Some(host), _) if !matches!(&*host, "" | "?") => host,
             (_, Node::Tcp { host, .. }) => host.clone(),

@@ -34,7 +34,10 @@ pub struct Refunds {
 
 impl Default for Refunds {
     fn default() -> Self {
-        Self { cells: [const { AtomicU64::new(0) }; _], hasher: RandomState::default() }
+        Self {
+            cells: [const { AtomicU64::new(0) }; _],
+            hasher: RandomState::default(),
+        }
     }
 }
 
@@ -116,7 +119,9 @@ impl Floods {
     }
 
     fn now(&self) -> Micros {
-        self.imposed.as_ref().map_or_else(|| micros(self.started.elapsed()), Clock::now)
+        self.imposed
+            .as_ref()
+            .map_or_else(|| micros(self.started.elapsed()), Clock::now)
     }
 
     fn find(&self, group: &Group) -> Option<Arc<tokio::sync::Mutex<Flood>>> {
@@ -124,11 +129,16 @@ impl Floods {
         if tables.floods.is_empty() || group.is_correction() {
             return None;
         }
-        tables.floods.get(&self.signer.hash_one(&group.charges)).cloned()
+        tables
+            .floods
+            .get(&self.signer.hash_one(&group.charges))
+            .cloned()
     }
 
     pub async fn advise(&self, group: &Group, deadline: Instant) -> Advice {
-        let Some(flood) = self.find(group) else { return Advice::Ask(Turn(None)) };
+        let Some(flood) = self.find(group) else {
+            return Advice::Ask(Turn(None));
+        };
         let waited = match flood.clone().try_lock_owned() {
             Ok(flood) => Some(flood),
             Err(_) => {
@@ -142,7 +152,11 @@ impl Floods {
         };
         let now = self.now();
         let has_new_room = |refusal: &Outcome| {
-            let mut all = group.charges.iter().zip(&flood.refunds).zip(&refusal.readings);
+            let mut all = group
+                .charges
+                .iter()
+                .zip(&flood.refunds)
+                .zip(&refusal.readings);
             all.any(|((charge, refunds), reading)| {
                 !reading.fits && self.refunds.of(charge) != *refunds
             })
@@ -150,14 +164,22 @@ impl Floods {
         match &flood.last {
             Last::Ended => return Advice::Ask(Turn(None)),
             Last::Refusal { outcome, .. } if has_new_room(outcome) => flood.last = Last::Ended,
-            Last::Refusal { outcome, answered, until } if (*answered..*until).contains(&now) => {
+            Last::Refusal {
+                outcome,
+                answered,
+                until,
+            } if (*answered..*until).contains(&now) => {
                 return Advice::Repeat(aged(outcome, now - answered));
             }
             _ if now.abs_diff(flood.asked) > PERIOD => flood.last = Last::Ended,
             _ => {}
         }
         flood.asked = now;
-        flood.refunds = group.charges.iter().map(|charge| self.refunds.of(charge)).collect();
+        flood.refunds = group
+            .charges
+            .iter()
+            .map(|charge| self.refunds.of(charge))
+            .collect();
         Advice::Ask(Turn(Some(flood)))
     }
 
@@ -175,26 +197,38 @@ impl Floods {
         let is_admitted = outcome.is_some_and(|outcome| outcome.verdict == Verdict::Admitted);
         flood.last = match (&flood.last, lasting) {
             (Last::Ended, _) => Last::Ended,
-            (_, Some((outcome, wait))) if flood.asked + wait > answered => {
-                Last::Refusal { outcome: outcome.clone(), answered, until: flood.asked + wait }
-            }
+            (_, Some((outcome, wait))) if flood.asked + wait > answered => Last::Refusal {
+                outcome: outcome.clone(),
+                answered,
+                until: flood.asked + wait,
+            },
             (Last::Admission, _) => Last::Ended,
             _ if is_admitted => Last::Admission,
             _ => Last::Ended,
         };
         if let Last::Ended = flood.last {
-            self.tables.lock().floods.remove(&self.signer.hash_one(&group.charges));
+            self.tables
+                .lock()
+                .floods
+                .remove(&self.signer.hash_one(&group.charges));
         }
     }
 
     fn strike(&self, group: &Group) {
         let (now, signature) = (self.now(), self.signer.hash_one(&group.charges));
-        let Tables { strikes, floods, swept } = &mut *self.tables.lock();
+        let Tables {
+            strikes,
+            floods,
+            swept,
+        } = &mut *self.tables.lock();
         if now.abs_diff(*swept) >= PERIOD || strikes.len() >= MOST_SUSPECTS {
             *swept = now;
             strikes.clear();
             floods.retain(|_, flood| {
-                flood.try_lock().ok().is_none_or(|flood| now.abs_diff(flood.asked) <= PERIOD)
+                flood
+                    .try_lock()
+                    .ok()
+                    .is_none_or(|flood| now.abs_diff(flood.asked) <= PERIOD)
             });
         }
         let count = strikes.entry(signature).or_default();
@@ -236,7 +270,11 @@ fn lasts(group: &Group, outcome: &Outcome) -> Option<Micros> {
 }
 
 fn aged(outcome: &Outcome, age: Micros) -> Outcome {
-    let mut outcome = Outcome { now: outcome.now + age, is_repeated: true, ..outcome.clone() };
+    let mut outcome = Outcome {
+        now: outcome.now + age,
+        is_repeated: true,
+        ..outcome.clone()
+    };
     for reading in &mut outcome.readings {
         reading.reset = reading.reset.saturating_sub(age);
         reading.backlog = reading.backlog.saturating_sub(age);

@@ -98,8 +98,11 @@ impl Keeper {
 
     async fn beat(&mut self, store: &Inner) {
         let (shared, own) = (&store.shared, store.known.lock().secret);
-        let Some(mut connection) =
-            store.routes.load().link(META).and_then(|link| link.connection())
+        let Some(mut connection) = store
+            .routes
+            .load()
+            .link(META)
+            .and_then(|link| link.connection())
         else {
             return;
         };
@@ -125,11 +128,17 @@ impl Keeper {
             .filter(|_| self.health != Some(Health::Up))
             .map(|(_, count)| (asked, *count));
         self.counts.retain(|(at, _)| at.elapsed() < COUNT_HOLDS);
-        self.counts.extend(last.into_iter().chain([(asked, replicas)]));
+        self.counts
+            .extend(last.into_iter().chain([(asked, replicas)]));
         let (agreed, mut known) = (own.agree(given, &stored), store.known.lock());
         known.secret = agreed.unwrap_or(own);
         known.agreed = Some(agreed.is_some());
-        known.replicas = self.counts.iter().map(|(_, count)| *count).max().unwrap_or(1);
+        known.replicas = self
+            .counts
+            .iter()
+            .map(|(_, count)| *count)
+            .max()
+            .unwrap_or(1);
         known.time = Estimate(now, asked);
     }
 }
@@ -141,8 +150,12 @@ async fn relink(store: &Inner, layout: Layout) {
         Layout::Cluster(owners) => (true, owners),
     };
     let old = store.routes.load_full();
-    let mut links: Vec<Arc<Link>> =
-        old.links().flatten().filter(|_| old.clustered == clustered).cloned().collect();
+    let mut links: Vec<Arc<Link>> = old
+        .links()
+        .flatten()
+        .filter(|_| old.clustered == clustered)
+        .cloned()
+        .collect();
     let mut missing: Vec<&Node> = Vec::new();
     for node in nodes.iter().flatten() {
         if !links.iter().any(|link| link.node == *node) && !missing.contains(&node) {
@@ -157,7 +170,14 @@ async fn relink(store: &Inner, layout: Layout) {
         )
         .await,
     );
-    let link_to =
-        |node: &Option<Node>| links.iter().find(|link| Some(&link.node) == node.as_ref()).cloned();
-    store.routes.store(Arc::new(Routes { clustered, links: nodes.iter().map(link_to).collect() }));
+    let link_to = |node: &Option<Node>| {
+        links
+            .iter()
+            .find(|link| Some(&link.node) == node.as_ref())
+            .cloned()
+    };
+    store.routes.store(Arc::new(Routes {
+        clustered,
+        links: nodes.iter().map(link_to).collect(),
+    }));
 }

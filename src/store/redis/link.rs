@@ -91,11 +91,19 @@ impl Link {
             time: Estimate(0, Instant::now()),
             may_evict: false,
         };
-        let driver =
-            Driver { shared, node: node.clone(), clustered, state: Arc::new(Mutex::new(state)) };
+        let driver = Driver {
+            shared,
+            node: node.clone(),
+            clustered,
+            state: Arc::new(Mutex::new(state)),
+        };
         driver.connect().await;
         let (queue, jobs) = mpsc::channel(QUEUE_LENGTH);
-        let link = Self { node, queue, state: driver.state.clone() };
+        let link = Self {
+            node,
+            queue,
+            state: driver.state.clone(),
+        };
         tokio::spawn(driver.run(jobs));
         Arc::new(link)
     }
@@ -105,7 +113,12 @@ impl Link {
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.state.lock().connection.as_ref().err().map(|cause| format!("{}: {cause}", self.node))
+        self.state
+            .lock()
+            .connection
+            .as_ref()
+            .err()
+            .map(|cause| format!("{}: {cause}", self.node))
     }
 
     pub fn may_evict(&self) -> bool {
@@ -118,7 +131,11 @@ impl Link {
             return Err(StoreError::Down);
         }
         let (reply, answer) = oneshot::channel();
-        match self.queue.try_send(Job { group, deadline, reply }) {
+        match self.queue.try_send(Job {
+            group,
+            deadline,
+            reply,
+        }) {
             Ok(()) => Ok(answer),
             Err(TrySendError::Full(_)) => Err(StoreError::Overloaded),
             Err(TrySendError::Closed(_)) => Err(StoreError::Down),
@@ -181,7 +198,10 @@ impl Driver {
         self.state.lock().time = Estimate(seconds * SECOND + micros, asked);
 
         // A user without the right to `INFO` just gets no warning.
-        let Ok(memory) = redis::cmd("INFO").arg("memory").query_async::<InfoDict>(connection).await
+        let Ok(memory) = redis::cmd("INFO")
+            .arg("memory")
+            .query_async::<InfoDict>(connection)
+            .await
         else {
             return Ok(());
         };
@@ -196,8 +216,10 @@ impl Driver {
     /// There is no timer: a lone call leaves at once, and calls that arrive while the batches in
     /// flight are at their limit leave together.
     async fn serve(&self, connection: MultiplexedConnection, queue: &mut mpsc::Receiver<Job>) {
-        let (mut in_flight, mut probing) =
-            (FuturesUnordered::new(), pin!(self.keep_probing(connection.clone())));
+        let (mut in_flight, mut probing) = (
+            FuturesUnordered::new(),
+            pin!(self.keep_probing(connection.clone())),
+        );
         let fault = loop {
             tokio::select! {
                 biased;
@@ -253,10 +275,18 @@ impl Driver {
         let (config, asked) = (&self.shared.config, Instant::now());
         let times = if config.impose_clock {
             // Keys expire by Redis's clock, which runs on while the imposed one stands still.
-            Times { now: Some(config.clock.now()), not_after: Micros::MAX, grace: 3600 }
+            Times {
+                now: Some(config.clock.now()),
+                not_after: Micros::MAX,
+                grace: 3600,
+            }
         } else {
             let deadline = jobs.iter().map(|job| job.deadline).max().unwrap_or(asked);
-            Times { now: None, not_after: self.state.lock().time.at(deadline), grace: 2 }
+            Times {
+                now: None,
+                not_after: self.state.lock().time.at(deadline),
+                grace: 2,
+            }
         };
         let reply: Vec<Vec<u8>> = match CHARGE
             .run(&mut connection, |command| {
@@ -286,7 +316,8 @@ impl Driver {
         let code = error.code().unwrap_or_default();
         let is_redirect = REDIRECTS.contains(&code);
         if is_redirect || REFUSALS.contains(&code) {
-            jobs.into_iter().for_each(|job| job.answer(Err(StoreError::Down)));
+            jobs.into_iter()
+                .for_each(|job| job.answer(Err(StoreError::Down)));
         }
         if is_redirect && self.clustered {
             self.shared.trouble.notify_one();

@@ -81,10 +81,15 @@ impl RedisStore {
             time: Estimate(config.clock.now(), Instant::now()),
             unfound: String::new(),
         };
-        let floods =
-            Floods::new(config.refunds.clone(), config.impose_clock.then(|| config.clock.clone()));
-        let shared =
-            Arc::new(Shared { names: Names::new(&config.prefix), config, trouble: Notify::new() });
+        let floods = Floods::new(
+            config.refunds.clone(),
+            config.impose_clock.then(|| config.clock.clone()),
+        );
+        let shared = Arc::new(Shared {
+            names: Names::new(&config.prefix),
+            config,
+            trouble: Notify::new(),
+        });
         let store = Arc::new(Inner {
             shared,
             routes: ArcSwap::default(),
@@ -103,7 +108,13 @@ impl Store for RedisStore {
         let (now, sharded) = (self.0.now(), self.0.routes.load().clustered);
         let known = self.0.known.lock();
         let secret_is_provisional = known.agreed.is_none() && self.0.shared.config.secret.is_none();
-        View { now, secret: known.secret, secret_is_provisional, replicas: known.replicas, sharded }
+        View {
+            now,
+            secret: known.secret,
+            secret_is_provisional,
+            replicas: known.replicas,
+            sharded,
+        }
     }
 
     fn health(&self) -> Health {
@@ -111,7 +122,12 @@ impl Store for RedisStore {
     }
 
     fn may_evict(&self) -> bool {
-        self.0.routes.load().links().flatten().any(|link| link.may_evict())
+        self.0
+            .routes
+            .load()
+            .links()
+            .flatten()
+            .any(|link| link.may_evict())
     }
 
     fn apply(
@@ -120,7 +136,10 @@ impl Store for RedisStore {
         deadline: Option<Instant>,
     ) -> BoxFuture<'_, Result<Outcome, StoreError>> {
         let patience = Instant::now() + self.0.shared.config.timeout;
-        Box::pin(self.0.apply(group, deadline.map_or(patience, |deadline| deadline.min(patience))))
+        Box::pin(self.0.apply(
+            group,
+            deadline.map_or(patience, |deadline| deadline.min(patience)),
+        ))
     }
 
     fn correct_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
@@ -140,7 +159,10 @@ impl Inner {
 
     /// Keys made with a secret that the others lack would be counted apart from theirs.
     fn has_secret(&self) -> bool {
-        self.known.lock().agreed.unwrap_or(self.shared.config.secret.is_some())
+        self.known
+            .lock()
+            .agreed
+            .unwrap_or(self.shared.config.secret.is_some())
     }
 
     fn health(&self) -> Health {
@@ -191,7 +213,9 @@ impl Inner {
         };
         let mut answer = sent.map_err(|error| (error, None))?;
         match timeout_at(deadline.into(), &mut answer).await {
-            Ok(answer) => answer.unwrap_or(Err(StoreError::Lost)).map_err(|error| (error, None)),
+            Ok(answer) => answer
+                .unwrap_or(Err(StoreError::Lost))
+                .map_err(|error| (error, None)),
             Err(_) => Err((StoreError::Timeout, Some(answer))),
         }
     }
@@ -209,19 +233,32 @@ impl Inner {
         if group.falls_back {
             let replicas = self.known.lock().replicas;
             let brief_slots = replicas > 1 || self.routes.load().clustered;
-            local = self.shared.config.stand_in.apply(group, replicas, brief_slots, || self.now());
+            local = self
+                .shared
+                .config
+                .stand_in
+                .apply(group, replicas, brief_slots, || self.now());
         }
-        let passed = local.as_ref().is_ok_and(|local| local.verdict == Verdict::Admitted);
+        let passed = local
+            .as_ref()
+            .is_ok_and(|local| local.verdict == Verdict::Admitted);
         match pending {
             None => self.make_up(group, Err(error), passed),
             Some(answer) => {
                 let (store, group) = (self.clone(), group.clone());
                 tokio::spawn(async move {
-                    store.make_up(&group, answer.await.unwrap_or(Err(StoreError::Lost)), passed)
+                    store.make_up(
+                        &group,
+                        answer.await.unwrap_or(Err(StoreError::Lost)),
+                        passed,
+                    )
                 });
             }
         }
-        local.map(|local| Outcome { fault: Some(error), ..local })
+        local.map(|local| Outcome {
+            fault: Some(error),
+            ..local
+        })
     }
 
     /// Squares what Redis did in the end with what the caller was told without it. What may have
@@ -254,7 +291,11 @@ impl Inner {
     async fn catch_up(self: &Arc<Self>) {
         let is_usable = |shard: &usize| {
             self.has_secret()
-                && self.routes.load().link(*shard).is_some_and(|link| link.fault().is_none())
+                && self
+                    .routes
+                    .load()
+                    .link(*shard)
+                    .is_some_and(|link| link.fault().is_none())
         };
         let now = self.now();
         let secret = self.known.lock().secret;
@@ -264,7 +305,11 @@ impl Inner {
             .collect();
         for page in missed.chunks(PAGE) {
             let deadline = Instant::now() + self.shared.config.timeout;
-            join_all(page.iter().map(|group| self.apply(Arc::new(group.clone()), deadline))).await;
+            join_all(
+                page.iter()
+                    .map(|group| self.apply(Arc::new(group.clone()), deadline)),
+            )
+            .await;
         }
     }
 }

@@ -24,7 +24,10 @@ pub static TAGS: LazyLock<Vec<(String, u16)>> = LazyLock::new(|| {
         candidates
             .find(|(slot, _)| usize::from(*slot).abs_diff(shard * width + width / 2) < width / 4)
     });
-    shards.chain([slotted("meta".into())]).map(|(slot, tag)| (tag, slot)).collect()
+    shards
+        .chain([slotted("meta".into())])
+        .map(|(slot, tag)| (tag, slot))
+        .collect()
 });
 
 /// What the keys of each of [`TAGS`] start with.
@@ -32,7 +35,11 @@ pub struct Names(Vec<String>);
 
 impl Names {
     pub fn new(prefix: &str) -> Self {
-        Self(TAGS.iter().map(|(tag, _)| format!("{prefix}:{FORMAT_VERSION}:{{{tag}}}")).collect())
+        Self(
+            TAGS.iter()
+                .map(|(tag, _)| format!("{prefix}:{FORMAT_VERSION}:{{{tag}}}"))
+                .collect(),
+        )
     }
 
     pub fn write(&self, key: Key, name: &mut String) {

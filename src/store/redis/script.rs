@@ -10,7 +10,10 @@ pub struct Script {
 
 impl Script {
     pub fn new(source: &'static str) -> Self {
-        Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
+        Self {
+            source,
+            hash: redis::Script::new(source).get_hash().to_owned(),
+        }
     }
 
     /// `arguments` writes the number of keys, the keys and the rest.

@@ -34,7 +34,13 @@ fn parts(whole: &Group) -> Vec<Part> {
                 inputs: whole.inputs.clone(),
                 ..Group::default()
             };
-            parts.push((shard, Part { group, places: Vec::new() }));
+            parts.push((
+                shard,
+                Part {
+                    group,
+                    places: Vec::new(),
+                },
+            ));
         }
         if let Some((_, part)) = parts.iter_mut().find(|(known, _)| *known == shard) {
             part.group.charges.push(*charge);
@@ -92,14 +98,21 @@ impl Inner {
         for mut part in parts(whole) {
             // One shard's trouble must not close every route, so capacity always falls back.
             part.group.falls_back = whole.falls_back
-                || part.group.charges.iter().all(|charge| charge.stake == Stake::Capacity);
+                || part
+                    .group
+                    .charges
+                    .iter()
+                    .all(|charge| charge.stake == Stake::Capacity);
             let group = Arc::new(if outcome.verdict == Verdict::Admitted {
                 part.group.clone()
             } else {
                 part.doomed()
             });
             let own = self.apply_on_one_node(&group, deadline).await;
-            if !own.as_ref().is_ok_and(|own| own.verdict == Verdict::Admitted) {
+            if !own
+                .as_ref()
+                .is_ok_and(|own| own.verdict == Verdict::Admitted)
+            {
                 outcome.verdict = Verdict::Refused;
                 for (part, earlier) in charged.drain(..) {
                     self.give_back(&part.group, &earlier, deadline).await;
@@ -109,8 +122,9 @@ impl Inner {
                         .zip(&part.group.charges)
                         .filter(|(_, charge)| charge.terms.mode == Mode::Enforce)
                     {
-                        outcome.readings[*place].used =
-                            outcome.readings[*place].used.saturating_sub(charge.terms.amount);
+                        outcome.readings[*place].used = outcome.readings[*place]
+                            .used
+                            .saturating_sub(charge.terms.amount);
                     }
                 }
             }
@@ -140,14 +154,21 @@ impl Inner {
     ) -> Result<Outcome, StoreError> {
         let (mut outcome, parts) = (blank(whole), parts(whole));
         let answers = join_all(parts.iter().map(async |part| {
-            self.apply_on_one_node(&Arc::new(part.group.clone()), deadline).await
+            self.apply_on_one_node(&Arc::new(part.group.clone()), deadline)
+                .await
         }))
         .await;
         let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
-        parts.iter().zip(&answers).for_each(|(part, own)| part.fill_in(&mut outcome, own));
+        parts
+            .iter()
+            .zip(&answers)
+            .for_each(|(part, own)| part.fill_in(&mut outcome, own));
         let best = [Verdict::Admitted, Verdict::Repeated]
             .into_iter()
             .find(|verdict| answers.iter().any(|own| own.verdict == *verdict));
-        Ok(Outcome { verdict: best.unwrap_or(Verdict::Expired), ..outcome })
+        Ok(Outcome {
+            verdict: best.unwrap_or(Verdict::Expired),
+            ..outcome
+        })
     }
 }

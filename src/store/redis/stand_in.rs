@@ -59,7 +59,10 @@ impl StandIn {
     pub fn remember(&self, records: Vec<(Key, Meter, Cell)>, now: Micros) {
         let is_owed = |key: Key, meter| {
             self.owed.load(Ordering::Relaxed) > 0
-                && self.backlogs[key.shard()].lock().debts.contains_key(&(key, meter))
+                && self.backlogs[key.shard()]
+                    .lock()
+                    .debts
+                    .contains_key(&(key, meter))
         };
         self.counters.copy(records, now, |key, meter, charged| {
             now <= charged + HICCUP || is_owed(key, meter)
@@ -82,17 +85,29 @@ impl StandIn {
             }
         }
         let mut outcome = self.counters.apply(&group, weight.max(1), clock)?;
-        outcome.readings.iter_mut().for_each(|reading| reading.local = true);
+        outcome
+            .readings
+            .iter_mut()
+            .for_each(|reading| reading.local = true);
         Ok(outcome)
     }
 
     /// Notes an admitted group that Redis is known not to have applied.
     pub fn owe(&self, group: &Group, now: Micros) {
-        for (index, Charge { key, terms, stake, .. }) in group.charges.iter().enumerate() {
+        for (
+            index,
+            Charge {
+                key, terms, stake, ..
+            },
+        ) in group.charges.iter().enumerate()
+        {
             let mut backlog = self.backlogs[key.shard()].lock();
-            if let (Link::Excess(_), Some(count)) =
-                (terms.link, index.checked_sub(1).and_then(|before| group.charges.get(before)))
-            {
+            if let (Link::Excess(_), Some(count)) = (
+                terms.link,
+                index
+                    .checked_sub(1)
+                    .and_then(|before| group.charges.get(before)),
+            ) {
                 if let Some(debt) = backlog.debts.get_mut(&(count.key, count.terms.meter)) {
                     debt.overage = group.charges.get(index).copied();
                 }
@@ -138,7 +153,11 @@ impl StandIn {
 
     /// Half of the room is kept for quotas and corrections.
     fn take_room(&self, stake: Stake) -> bool {
-        let most = if stake == Stake::Quota { self.most_owed } else { self.most_owed / 2 };
+        let most = if stake == Stake::Quota {
+            self.most_owed
+        } else {
+            self.most_owed / 2
+        };
         self.owed
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |owed| {
                 (owed < most).then_some(owed + 1)
@@ -150,7 +169,8 @@ impl StandIn {
     /// own, so that it can be sent until Redis confirms it and still counts once.
     pub fn take_backlog(&self, shard: usize, secret: Secret, now: Micros) -> Vec<Group> {
         let Backlog { debts, mut retries } = std::mem::take(&mut *self.backlogs[shard].lock());
-        self.owed.fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
+        self.owed
+            .fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
         let current = debts
             .into_iter()
             .filter(|(_, debt)| debt.stake == Stake::Quota || now <= debt.last + HICCUP);
@@ -159,7 +179,11 @@ impl StandIn {
         retries.extend(current.zip(0..).map(|(((key, meter), debt), number)| {
             let ledger = ledgers.variant(1 + number / TICKETS_PER_LEDGER);
             let life = now.saturating_sub(debt.last)
-                + if debt.stake == Stake::Quota { HOUR } else { HICCUP };
+                + if debt.stake == Stake::Quota {
+                    HOUR
+                } else {
+                    HICCUP
+                };
             let claim = Claim {
                 ledger,
                 bit: (number % TICKETS_PER_LEDGER) as u8,
@@ -174,7 +198,11 @@ impl StandIn {
                     Key::from_digest(secret.digest_of(&input)).on_shard(shard)
                 }),
             );
-            let mode = if debt.amount < 0 { Mode::TakeBack } else { Mode::TopUp };
+            let mode = if debt.amount < 0 {
+                Mode::TakeBack
+            } else {
+                Mode::TopUp
+            };
             let amount = debt.amount.unsigned_abs().min(MAX_AMOUNT.into()) as u64;
             let overage = debt.overage.map(|overage| {
                 Charge::new(
@@ -186,9 +214,14 @@ impl StandIn {
                 )
                 .linked(overage.terms.link)
             });
-            let charges =
-                [Charge::new(key, meter, mode, amount, 0)].into_iter().chain(overage).collect();
-            Group { claim: Some(claim), ..Group::of(charges) }
+            let charges = [Charge::new(key, meter, mode, amount, 0)]
+                .into_iter()
+                .chain(overage)
+                .collect();
+            Group {
+                claim: Some(claim),
+                ..Group::of(charges)
+            }
         }));
         retries
     }

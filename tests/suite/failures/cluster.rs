@@ -22,8 +22,15 @@ limits:
   - { name: address, per: remote_address, window: 10/h }";
 
 fn layered(cluster: &Cluster) -> (Weir, Client) {
-    let weir =
-        Weir::start(LAYERED, &["--redis", &cluster.url(), "--redis-timeout=5s", "--workers=1"]);
+    let weir = Weir::start(
+        LAYERED,
+        &[
+            "--redis",
+            &cluster.url(),
+            "--redis-timeout=5s",
+            "--workers=1",
+        ],
+    );
     let client = Client::of(&weir);
     (weir, client)
 }
@@ -32,9 +39,13 @@ fn layered(cluster: &Cluster) -> (Weir, Client) {
 async fn tenants_spread_and_a_global_limit_is_written_once_a_batch() {
     let cluster = Cluster::start(&[]).await;
     let replicas = [(); 3].map(|()| layered(&cluster));
-    let calls = replicas.iter().cycle().zip(0..6_000).map(|((_, client), tenant)| {
-        client.should_rate_limit(envoy_call([descriptor(&format!("tenant=t{tenant}"))]))
-    });
+    let calls = replicas
+        .iter()
+        .cycle()
+        .zip(0..6_000)
+        .map(|((_, client), tenant)| {
+            client.should_rate_limit(envoy_call([descriptor(&format!("tenant=t{tenant}"))]))
+        });
     let admitted = stream::iter(calls)
         .buffer_unordered(600)
         .filter(|answer| std::future::ready(answer.overall_code == 1))
@@ -43,11 +54,17 @@ async fn tenants_spread_and_a_global_limit_is_written_once_a_batch() {
     assert_eq!(admitted, 5_000);
 
     let counters = [0, 1, 2].map(|node| cluster.counters(node).len());
-    assert!(counters.iter().all(|count| (1_700..2_300).contains(count)), "{counters:?}");
+    assert!(
+        counters.iter().all(|count| (1_700..2_300).contains(count)),
+        "{counters:?}"
+    );
     let writes = cluster.0.each_ref().map(|node| node.calls_of("set"));
     // Each tenant is written once, and the 1,000 that were refused once more.
     let for_the_guard = writes.iter().sum::<usize>() - 7_000;
-    assert!(for_the_guard < 1_500, "{for_the_guard} writes for 5,000 calls");
+    assert!(
+        for_the_guard < 1_500,
+        "{for_the_guard} writes for 5,000 calls"
+    );
 }
 
 #[tokio::test]
@@ -60,11 +77,18 @@ async fn a_refusal_on_one_shard_is_given_back_on_the_others() {
         assert_eq!(answers.iter().filter(|answer| answer.passed()).count(), 3);
         let refused = client.check(&call).await;
         assert_eq!(
-            (refused.refusal(), refused.left("hourly"), refused.left("address")),
+            (
+                refused.refusal(),
+                refused.left("hourly"),
+                refused.left("address")
+            ),
             ((429, "quota", "monthly"), 97, 7)
         );
 
-        assert_eq!(passes(&client, 7, &format!("remote_address=192.0.2.{caller}")).await, 7);
+        assert_eq!(
+            passes(&client, 7, &format!("remote_address=192.0.2.{caller}")).await,
+            7
+        );
         let both = client.check(&call).await;
         assert_eq!(
             both.body["violated-policies"],
@@ -73,7 +97,10 @@ async fn a_refusal_on_one_shard_is_given_back_on_the_others() {
         );
     }
     assert_eq!(
-        (passes(&client, 1, "cost=4800").await, passes(&client, 1, "cost=1").await),
+        (
+            passes(&client, 1, "cost=4800").await,
+            passes(&client, 1, "cost=1").await
+        ),
         (1, 0),
         "the guard holds just the 200"
     );
@@ -85,7 +112,10 @@ async fn a_ticket_spans_shards() {
     let ((_first, one), (_second, other)) = (layered(&cluster), layered(&cluster));
     let mut tickets = Vec::new();
     for user in 0..50 {
-        tickets.push(one.check(&format!("user=u{user} tokens=400 job=true")).await);
+        tickets.push(
+            one.check(&format!("user=u{user} tokens=400 job=true"))
+                .await,
+        );
     }
     assert_eq!(passes(&one, 1, "job=true").await, 0);
     for (checked, repeated) in tickets[..30]
@@ -93,14 +123,19 @@ async fn a_ticket_spans_shards() {
         .map(|checked| (checked, false))
         .chain(tickets[..30].iter().map(|checked| (checked, true)))
     {
-        other.post("/v1/renew", json!({ "ticket": checked.ticket() })).await;
+        other
+            .post("/v1/renew", json!({ "ticket": checked.ticket() }))
+            .await;
         let finished = other
             .post(
                 "/v1/finish",
                 json!({ "ticket": checked.ticket(), "attributes": { "tokens": 150 } }),
             )
             .await;
-        assert_eq!((finished.left("tokens"), &finished.body["repeated"]), (850, &json!(repeated)));
+        assert_eq!(
+            (finished.left("tokens"), &finished.body["repeated"]),
+            (850, &json!(repeated))
+        );
     }
     assert_eq!(passes(&one, 40, "job=true").await, 30);
 }
@@ -117,8 +152,10 @@ async fn a_dead_shard_affects_only_its_own_keys() {
         }
         let lost = cluster.counters(dead).len();
         cluster.0[dead].process.kill();
-        within(5, "the shard is missed", async || client.metric("weir_fallback_mode").await == 1.0)
-            .await;
+        within(5, "the shard is missed", async || {
+            client.metric("weir_fallback_mode").await == 1.0
+        })
+        .await;
 
         let mut answers = Vec::new();
         for tenant in 0..60 {
@@ -127,7 +164,9 @@ async fn a_dead_shard_affects_only_its_own_keys() {
         let (served, closed): (Vec<_>, Vec<_>) = answers.iter().partition(|answer| answer.passed());
         assert!(
             served.iter().all(|answer| answer.left("hourly") == 98)
-                && closed.iter().all(|answer| answer.refusal().1 == "store_failure")
+                && closed
+                    .iter()
+                    .all(|answer| answer.refusal().1 == "store_failure")
         );
         // One of the lost counters may be the guard, which closes no route.
         assert!(
@@ -142,23 +181,41 @@ async fn a_dead_shard_affects_only_its_own_keys() {
 async fn a_migrating_slot_is_answered_by_rule_and_then_exactly() {
     let cluster = Cluster::start(&[]).await;
     let (_weir, client) = start(&["--redis", &cluster.url()]);
-    assert_eq!(passes(&client, 10, "route=pay tenant=t billed=true").await, 10);
-    let from = (0..3).find(|node| !cluster.counters(*node).is_empty()).unwrap();
+    assert_eq!(
+        passes(&client, 10, "route=pay tenant=t billed=true").await,
+        10
+    );
+    let from = (0..3)
+        .find(|node| !cluster.counters(*node).is_empty())
+        .unwrap();
     let meanwhile = async {
         assert_eq!(
-            client.check("route=pay tenant=t billed=true").await.refusal(),
+            client
+                .check("route=pay tenant=t billed=true")
+                .await
+                .refusal(),
             (503, "store_failure", "")
         );
-        assert_eq!(passes(&client, 5, "route=browse tenant=t billed=true").await, 5);
+        assert_eq!(
+            passes(&client, 5, "route=browse tenant=t billed=true").await,
+            5
+        );
         assert_eq!(passes(&client, 9, "route=pay user=elsewhere").await, 3);
     };
-    cluster.migrate(&cluster.counters(from)[0], from, (from + 1) % 3, meanwhile).await;
-    until_counting(&client).await;
-    within(5, "the slot is found and made up for", async || paid(&client, "t").await.0 == Some(15))
+    cluster
+        .migrate(&cluster.counters(from)[0], from, (from + 1) % 3, meanwhile)
         .await;
+    until_counting(&client).await;
+    within(5, "the slot is found and made up for", async || {
+        paid(&client, "t").await.0 == Some(15)
+    })
+    .await;
     within(5, "every worker counts", async || {
         passes(&client, 20, "route=pay tenant=t billed=true cost=0").await == 20
     })
     .await;
-    assert_eq!(passes(&client, 150, "route=pay tenant=t billed=true").await, 105);
+    assert_eq!(
+        passes(&client, 150, "route=pay tenant=t billed=true").await,
+        105
+    );
 }

@@ -17,20 +17,36 @@ use crate::support::within;
 /// quota holds each call that passed once.
 async fn assert_survives(url: &str, inject: impl AsyncFnOnce(), heal: impl AsyncFnOnce()) {
     let (_weir, client) = start(&["--redis", url, "--workers=1"]);
-    assert_eq!(passes(&client, 2, "route=pay user=u tenant=t billed=true").await, 2);
+    assert_eq!(
+        passes(&client, 2, "route=pay user=u tenant=t billed=true").await,
+        2
+    );
     let held = client.check("route=pay worker=w").await;
     inject().await;
     within(5, "the fault is met", async || {
-        client.check("route=pay tenant=probe cost=0").await.refusal() == (503, "store_failure", "")
+        client
+            .check("route=pay tenant=probe cost=0")
+            .await
+            .refusal()
+            == (503, "store_failure", "")
     })
     .await;
-    assert_eq!(passes(&client, 5, "route=pay tenant=t billed=true").await, 0);
+    assert_eq!(
+        passes(&client, 5, "route=pay tenant=t billed=true").await,
+        0
+    );
     assert_eq!(
         passes(&client, 5, "route=browse user=u tenant=t billed=true").await,
         1,
         "it goes on from what it last knew"
     );
-    assert_eq!(client.post("/v1/finish", json!({ "ticket": held.ticket() })).await.status, 503);
+    assert_eq!(
+        client
+            .post("/v1/finish", json!({ "ticket": held.ticket() }))
+            .await
+            .status,
+        503
+    );
 
     heal().await;
     until_counting(&client).await;
@@ -50,15 +66,24 @@ async fn a_freeze() {
         // A call that is lost with the connection may have run, and so would not be made up for.
         tokio::time::sleep(Duration::from_secs(2)).await;
     };
-    assert_survives(&redis.url(), freeze, async || redis.process.signal(Signal::CONT)).await;
+    assert_survives(&redis.url(), freeze, async || {
+        redis.process.signal(Signal::CONT)
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_node_that_refuses_writes() {
     let nowhere = free_port().to_string();
     let faults: [[&[&str]; 2]; 3] = [
-        [&["REPLICAOF", "127.0.0.1", &nowhere], &["REPLICAOF", "NO", "ONE"]],
-        [&["CONFIG", "SET", "maxmemory", "1"], &["CONFIG", "SET", "maxmemory", "0"]],
+        [
+            &["REPLICAOF", "127.0.0.1", &nowhere],
+            &["REPLICAOF", "NO", "ONE"],
+        ],
+        [
+            &["CONFIG", "SET", "maxmemory", "1"],
+            &["CONFIG", "SET", "maxmemory", "0"],
+        ],
         [
             &["CONFIG", "SET", "min-replicas-to-write", "1"],
             &["CONFIG", "SET", "min-replicas-to-write", "0"],
@@ -66,7 +91,12 @@ async fn a_node_that_refuses_writes() {
     ];
     for [inject, heal] in faults {
         let redis = Redis::start();
-        assert_survives(&redis.url(), async || redis.run(inject), async || redis.run(heal)).await;
+        assert_survives(
+            &redis.url(),
+            async || redis.run(inject),
+            async || redis.run(heal),
+        )
+        .await;
     }
 }
 
@@ -83,9 +113,14 @@ async fn a_restart_with_a_slow_load() {
     let redis = std::cell::RefCell::new(Redis::start_with(free_port(), &options));
     let (url, port) = (redis.borrow().url(), redis.borrow().port);
     let restart = async || {
-        redis.borrow().run::<()>(&["DEBUG", "POPULATE", "2000", "filler", "1024"]);
+        redis
+            .borrow()
+            .run::<()>(&["DEBUG", "POPULATE", "2000", "filler", "1024"]);
         redis.borrow().run::<()>(&["SAVE"]);
-        redis.borrow_mut().process.restart(port, &["--key-load-delay", "30000"]);
+        redis
+            .borrow_mut()
+            .process
+            .restart(port, &["--key-load-delay", "30000"]);
         let is_loading = async || {
             redis
                 .borrow()
@@ -95,7 +130,9 @@ async fn a_restart_with_a_slow_load() {
         within(5, "Redis is loading", is_loading).await;
     };
     assert_survives(&url, restart, async || {
-        redis.borrow().run(&["CONFIG", "SET", "key-load-delay", "0"])
+        redis
+            .borrow()
+            .run(&["CONFIG", "SET", "key-load-delay", "0"])
     })
     .await;
 }
@@ -106,7 +143,11 @@ async fn reset_connections_and_a_flushed_script_cache() {
     let (_weir, client) = start(&["--redis", &redis.url()]);
     assert_eq!(passes(&client, 4, "route=pay member=m").await, 4);
     redis.run::<()>(&["SCRIPT", "FLUSH"]);
-    assert_eq!(passes(&client, 3, "route=pay member=m").await, 3, "not one call fails");
+    assert_eq!(
+        passes(&client, 3, "route=pay member=m").await,
+        3,
+        "not one call fails"
+    );
     redis.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
     let mut passed = 0;
     within(5, "the rest passes", async || {
@@ -143,7 +184,10 @@ async fn a_call_whose_reply_is_lost_is_not_charged_again() {
     let (_weir, client) = start(&["--redis", &wire.url(), "--workers=1"]);
     client.check("route=pay tenant=t billed=true").await;
     wire.lose_replies();
-    assert_eq!(client.check("route=browse tenant=t billed=true").await.body["degraded"], true);
+    assert_eq!(
+        client.check("route=browse tenant=t billed=true").await.body["degraded"],
+        true
+    );
     until_counting(&client).await;
     // Only now can it be told that nothing more is coming.
     let (_other, fresh) = start(&["--redis", &redis.url()]);
@@ -172,7 +216,10 @@ async fn the_breaker_spares_calls_the_wait() {
     let (_weir, client) = start(&["--redis", &redis.url(), "--workers=1"]);
     until_counting(&client).await;
     redis.process.signal(Signal::STOP);
-    within(5, "the breaker opens", async || client.metric("weir_fallback_mode").await == 1.0).await;
+    within(5, "the breaker opens", async || {
+        client.metric("weir_fallback_mode").await == 1.0
+    })
+    .await;
     assert_eq!(passes(&client, 100, "route=browse tenant=t").await, 100);
     assert_eq!(
         (
@@ -187,31 +234,59 @@ async fn the_breaker_spares_calls_the_wait() {
 async fn quota_use_during_an_outage_is_added_afterwards() {
     let redis = Redis::start();
     let (weir, client) = start(&["--redis", &redis.url()]);
-    client.check("route=browse tenant=spent billed=true cost=120").await;
-    client.check("route=browse tenant=t billed=true cost=90").await;
+    client
+        .check("route=browse tenant=spent billed=true cost=120")
+        .await;
+    client
+        .check("route=browse tenant=t billed=true cost=90")
+        .await;
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
     assert_eq!(
         passes(&client, 9, "route=browse tenant=spent billed=true").await,
         0,
         "a spent quota stays spent"
     );
-    let estimated = client.check("route=browse tenant=t billed=true cost=25").await;
-    client
-        .post("/v1/finish", json!({ "ticket": estimated.ticket(), "attributes": { "cost": 15 } }))
+    let estimated = client
+        .check("route=browse tenant=t billed=true cost=25")
         .await;
-    assert_eq!(passes(&client, 2, "route=browse tenant=t billed=true").await, 2);
-    assert_eq!(passes(&client, 1, "route=browse tenant=new billed=true").await, 1);
+    client
+        .post(
+            "/v1/finish",
+            json!({ "ticket": estimated.ticket(), "attributes": { "cost": 15 } }),
+        )
+        .await;
+    assert_eq!(
+        passes(&client, 2, "route=browse tenant=t billed=true").await,
+        2
+    );
+    assert_eq!(
+        passes(&client, 1, "route=browse tenant=new billed=true").await,
+        1
+    );
 
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
-    within(5, "Redis has it all", async || paid(&client, "t").await == (Some(107), Some(7))).await;
-    within(5, "a tenant that called only meanwhile is exported", async || {
-        client.admin("GET usage", json!({})).await.text.contains("\"new\"")
+    within(5, "Redis has it all", async || {
+        paid(&client, "t").await == (Some(107), Some(7))
     })
+    .await;
+    within(
+        5,
+        "a tenant that called only meanwhile is exported",
+        async || {
+            client
+                .admin("GET usage", json!({}))
+                .await
+                .text
+                .contains("\"new\"")
+        },
+    )
     .await;
     let announced =
         |line: &str| line.contains("quota_exhausted") && line.contains(r#""tenant":"t""#);
-    within(5, "the crossing is announced", async || weir.process.output().lines().any(announced))
-        .await;
+    within(5, "the crossing is announced", async || {
+        weir.process.output().lines().any(announced)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -220,16 +295,26 @@ async fn quota_use_before_the_secret_was_known_is_added_too() {
     let (_first, client) = start(&["--redis", &redis.url()]);
     client.check("route=pay tenant=t billed=true cost=5").await;
     let (_late, late) = start(&["--redis", &wire.url()]);
-    assert!(late.check("route=browse tenant=t billed=true cost=110").await.passed());
+    assert!(
+        late.check("route=browse tenant=t billed=true cost=110")
+            .await
+            .passed()
+    );
     wire.point_at(redis.port);
-    within(5, "Redis has it", async || paid(&client, "t").await == (Some(115), Some(15))).await;
+    within(5, "Redis has it", async || {
+        paid(&client, "t").await == (Some(115), Some(15))
+    })
+    .await;
 }
 
 /// With no time to wait for Redis at all, most calls are decided without it.
 #[tokio::test]
 async fn a_flood_does_not_switch_limits_off() {
     let redis = Redis::start();
-    let weir = Weir::start(super::POLICY, &["--redis", &redis.url(), "--redis-timeout=1ms"]);
+    let weir = Weir::start(
+        super::POLICY,
+        &["--redis", &redis.url(), "--redis-timeout=1ms"],
+    );
     let (client, started) = (Client::of(&weir), Instant::now());
     let calls = stream::iter(0..30_000)
         .map(|_| client.should_rate_limit(envoy_call([descriptor("route=browse tenant=t")])));
@@ -266,20 +351,36 @@ plans: { default: { hourly: 5/h }, pro: { hourly: 50/h } }";
     let wire = Wire::to(free_port()).await;
     let late = Weir::start(policy, &["--redis", &wire.url(), super::TIMEOUT]);
     let client = Client::of(&late);
-    for (key, passed) in [("paying", 5), ("invented-1", 5), ("invented-2", 2), ("invented-3", 0)] {
+    for (key, passed) in [
+        ("paying", 5),
+        ("invented-1", 5),
+        ("invented-2", 2),
+        ("invented-3", 0),
+    ] {
         assert_eq!(
-            passes(&client, 9, &format!("api_key={key} remote_address=192.0.2.1")).await,
+            passes(
+                &client,
+                9,
+                &format!("api_key={key} remote_address=192.0.2.1")
+            )
+            .await,
             passed,
             "{key}"
         );
     }
     wire.point_at(redis.port);
     within(5, "the keys load", async || {
-        client.check("api_key=paying").await.header("ratelimit-policy")
+        client
+            .check("api_key=paying")
+            .await
+            .header("ratelimit-policy")
             == Some(r#""hourly";q=50;w=3600"#)
     })
     .await;
-    assert_eq!(passes(&client, 9, "api_key=invented-4 remote_address=192.0.2.2").await, 1);
+    assert_eq!(
+        passes(&client, 9, "api_key=invented-4 remote_address=192.0.2.2").await,
+        1
+    );
 }
 
 #[tokio::test]
@@ -287,8 +388,17 @@ async fn an_eviction_policy_is_warned_of() {
     let redis = Redis::start();
     let (weir, client) = start(&["--redis", &redis.url()]);
     assert_eq!(client.metric("weir_store_may_evict").await, 0.0);
-    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "volatile-lru"]);
-    within(5, "the metric shows it", async || client.metric("weir_store_may_evict").await == 1.0)
-        .await;
+    redis.run::<()>(&[
+        "CONFIG",
+        "SET",
+        "maxmemory",
+        "1gb",
+        "maxmemory-policy",
+        "volatile-lru",
+    ]);
+    within(5, "the metric shows it", async || {
+        client.metric("weir_store_may_evict").await == 1.0
+    })
+    .await;
     assert!(weir.process.output().contains("volatile-lru"));
 }

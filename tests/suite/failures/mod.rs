@@ -26,8 +26,14 @@ limits:
 const TIMEOUT: &str = "--redis-timeout=250ms";
 
 fn start(flags: &[impl AsRef<str>]) -> (Weir, Client) {
-    let weir =
-        Weir::start(POLICY, &flags.iter().map(AsRef::as_ref).chain([TIMEOUT]).collect::<Vec<_>>());
+    let weir = Weir::start(
+        POLICY,
+        &flags
+            .iter()
+            .map(AsRef::as_ref)
+            .chain([TIMEOUT])
+            .collect::<Vec<_>>(),
+    );
     let client = Client::of(&weir);
     (weir, client)
 }
@@ -41,13 +47,20 @@ async fn until_counting(client: &Client) {
 }
 
 async fn passes(client: &Client, calls: usize, call: &str) -> usize {
-    let answers = stream::iter(0..calls).map(|_| client.check(call)).buffer_unordered(20);
-    answers.filter(|answer| std::future::ready(answer.passed())).count().await
+    let answers = stream::iter(0..calls)
+        .map(|_| client.check(call))
+        .buffer_unordered(20);
+    answers
+        .filter(|answer| std::future::ready(answer.passed()))
+        .count()
+        .await
 }
 
 /// The tenant's `paid` quota: what is used, and the overage.
 async fn paid(client: &Client, tenant: &str) -> (Option<u64>, Option<u64>) {
-    let usage = client.admin(&format!("GET tenants/{tenant}/usage"), Value::Null).await;
+    let usage = client
+        .admin(&format!("GET tenants/{tenant}/usage"), Value::Null)
+        .await;
     let current = &usage.body["limits"][1]["current"];
     (current["used"].as_u64(), current["overage"].as_u64())
 }

@@ -17,13 +17,26 @@ async fn assert_each_route_follows_its_rule(client: &Client) {
     );
     assert_eq!((browse, pay), (200, 0));
     let closed = client.check("route=pay tenant=b").await;
-    assert_eq!((closed.refusal(), closed.retry_after()), ((503, "store_failure", ""), Some(1)));
-    assert_eq!(client.metric("weir_decisions_total cause=store_failure").await, 1001.0);
-    assert_eq!(client.metric("weir_decisions_total cause=rate").await, 0.0);
-    within(5, "fallback mode shows", async || client.metric("weir_fallback_mode").await == 1.0)
-        .await;
     assert_eq!(
-        (client.get("/healthcheck").await.status, client.get("/readyz").await.status),
+        (closed.refusal(), closed.retry_after()),
+        ((503, "store_failure", ""), Some(1))
+    );
+    assert_eq!(
+        client
+            .metric("weir_decisions_total cause=store_failure")
+            .await,
+        1001.0
+    );
+    assert_eq!(client.metric("weir_decisions_total cause=rate").await, 0.0);
+    within(5, "fallback mode shows", async || {
+        client.metric("weir_fallback_mode").await == 1.0
+    })
+    .await;
+    assert_eq!(
+        (
+            client.get("/healthcheck").await.status,
+            client.get("/readyz").await.status
+        ),
         (200, 200)
     );
 }
@@ -38,12 +51,20 @@ async fn a_frozen_redis_is_not_waited_for() {
     assert_each_route_follows_its_rule(&client).await;
     // By weir's own clock, since other tests compete with this client for the cores.
     assert!(client.metric("weir_store_errors_total kind=timeout").await > 0.0);
-    assert_eq!(client.metric("weir_decision_duration_seconds_bucket le=0.1").await, 1001.0);
+    assert_eq!(
+        client
+            .metric("weir_decision_duration_seconds_bucket le=0.1")
+            .await,
+        1001.0
+    );
 
     redis.process.signal(Signal::CONT);
     until_counting(&client).await;
     assert_eq!(
-        client.check("route=pay tenant=b cost=0").await.left("hourly"),
+        client
+            .check("route=pay tenant=b cost=0")
+            .await
+            .left("hourly"),
         200,
         "calls refused meanwhile are not charged late"
     );
@@ -59,19 +80,28 @@ async fn the_answer_comes_inside_the_callers_deadline() {
     for (route, code) in [("browse", 1), ("pay", 2)] {
         let mut call =
             tonic::Request::new(envoy_call([descriptor(&format!("route={route} tenant=a"))]));
-        call.metadata_mut().insert("grpc-timeout", "200m".parse().unwrap());
+        call.metadata_mut()
+            .insert("grpc-timeout", "200m".parse().unwrap());
         let started = Instant::now();
         // The client enforces the deadline too, and fails the call if it passes.
         assert_eq!(client.should_rate_limit(call).await.overall_code, code);
-        assert!(started.elapsed() > Duration::from_millis(100), "it gave up on Redis early");
+        assert!(
+            started.elapsed() > Duration::from_millis(100),
+            "it gave up on Redis early"
+        );
     }
 }
 
 #[tokio::test]
 async fn weir_starts_without_redis_and_finds_it() {
     let port = free_port();
-    let weir =
-        Weir::start(POLICY, &[&format!("--redis=redis://127.0.0.1:{port}"), "--redis-timeout=5s"]);
+    let weir = Weir::start(
+        POLICY,
+        &[
+            &format!("--redis=redis://127.0.0.1:{port}"),
+            "--redis-timeout=5s",
+        ],
+    );
     let client = Client::of(&weir);
     assert_each_route_follows_its_rule(&client).await;
     assert!(
@@ -82,10 +112,17 @@ async fn weir_starts_without_redis_and_finds_it() {
     let held = client.check("route=browse worker=w").await;
     assert_eq!(passes(&client, 1, "route=browse worker=w").await, 0);
     assert_eq!(
-        client.post("/v1/finish", serde_json::json!({ "ticket": held.ticket() })).await.status,
+        client
+            .post("/v1/finish", serde_json::json!({ "ticket": held.ticket() }))
+            .await
+            .status,
         200
     );
-    assert_eq!(passes(&client, 2, "route=browse worker=w").await, 1, "slots work in fallback too");
+    assert_eq!(
+        passes(&client, 2, "route=browse worker=w").await,
+        1,
+        "slots work in fallback too"
+    );
 
     let _redis = Redis::start_with(port, &[]);
     until_counting(&client).await;
@@ -96,7 +133,10 @@ async fn weir_starts_without_redis_and_finds_it() {
 async fn each_replica_falls_back_to_its_share() {
     let mut redis = Redis::start();
     let replicas = [(); 2].map(|()| {
-        Weir::start(POLICY, &["--redis", &redis.url(), "--redis-timeout=5s", "--workers=1"])
+        Weir::start(
+            POLICY,
+            &["--redis", &redis.url(), "--redis-timeout=5s", "--workers=1"],
+        )
     });
     let clients = replicas.each_ref().map(Client::of);
     for client in &clients {
@@ -108,10 +148,16 @@ async fn each_replica_falls_back_to_its_share() {
     redis.process.kill();
     for client in &clients {
         assert_eq!(passes(client, 150, "route=browse tenant=a").await, 100);
-        assert_eq!(passes(client, 5, "route=browse user=u").await, 2, "shares round up");
+        assert_eq!(
+            passes(client, 5, "route=browse user=u").await,
+            2,
+            "shares round up"
+        );
     }
     let held = clients[0].check("route=browse worker=w").await;
-    clients[1].post("/v1/finish", serde_json::json!({ "ticket": held.ticket() })).await;
+    clients[1]
+        .post("/v1/finish", serde_json::json!({ "ticket": held.ticket() }))
+        .await;
     within(3, "a slot whose finish went elsewhere lapses", async || {
         clients[0].check("route=browse worker=w").await.passed()
     })

@@ -27,14 +27,24 @@ async fn assert_counts(flags: &[&str]) {
     );
     assert_eq!(
         client
-            .admin("PUT tenants/t/overrides/hourly", serde_json::json!({ "value": "1/h" }))
+            .admin(
+                "PUT tenants/t/overrides/hourly",
+                serde_json::json!({ "value": "1/h" })
+            )
             .await
             .status,
         204
     );
-    assert_eq!(passes(&client, 9, "route=pay tenant=t billed=true").await, 1);
+    assert_eq!(
+        passes(&client, 9, "route=pay tenant=t billed=true").await,
+        1
+    );
     within(5, "usage is exported", async || {
-        client.admin("GET usage", serde_json::Value::Null).await.body[0]["used"] == 1
+        client
+            .admin("GET usage", serde_json::Value::Null)
+            .await
+            .body[0]["used"]
+            == 1
     })
     .await;
 }
@@ -42,7 +52,11 @@ async fn assert_counts(flags: &[&str]) {
 #[tokio::test]
 async fn redis_8_and_valkey_serve() {
     for program in ["redis-server-8", "valkey-server"] {
-        assert_counts(&["--redis", &Redis::start_program(program, free_port(), &[]).url()]).await;
+        assert_counts(&[
+            "--redis",
+            &Redis::start_program(program, free_port(), &[]).url(),
+        ])
+        .await;
     }
 }
 
@@ -69,7 +83,13 @@ async fn the_documented_acl_user_is_enough_and_its_password_is_never_logged() {
         format!("redis://weir@127.0.0.1:{}", redis.port),
         write(folder.path(), "password", "s3cret/@:\n"),
     );
-    let flags = ["--redis", &url, "--redis-password-file", file.to_str().unwrap(), "--log=debug"];
+    let flags = [
+        "--redis",
+        &url,
+        "--redis-password-file",
+        file.to_str().unwrap(),
+        "--log=debug",
+    ];
     assert_counts(&flags).await;
     let (_sharing, client) = start(&flags);
     within(5, "the console's figures are shared", async || {
@@ -106,8 +126,10 @@ async fn tls_with_a_private_authority_and_client_certificates() {
         "--tls-ca-cert-file",
         &authority.certificate,
     ];
-    let (_redis, url) =
-        (Redis::start_with(free_port(), &tls), format!("rediss://127.0.0.1:{port}"));
+    let (_redis, url) = (
+        Redis::start_with(free_port(), &tls),
+        format!("rediss://127.0.0.1:{port}"),
+    );
     assert_counts(&[
         "--redis",
         &url,
@@ -176,7 +198,10 @@ async fn a_promoted_replica_is_found_at_the_same_address() {
 #[tokio::test]
 async fn sentinels_are_followed_and_no_password_is_logged() {
     let mut fleet = Sentinels::start(&[]).await;
-    let flags = fleet.flags().into_iter().chain(["--log=debug".into(), "--workers=1".into()]);
+    let flags = fleet
+        .flags()
+        .into_iter()
+        .chain(["--log=debug".into(), "--workers=1".into()]);
     let (weir, client) = start(&flags.collect::<Vec<_>>());
     assert_eq!(passes(&client, 4, "route=pay member=m").await, 4);
     until_replicated(&fleet.nodes[0]).await;
@@ -184,7 +209,11 @@ async fn sentinels_are_followed_and_no_password_is_logged() {
     fleet.sentinels[0].process.kill();
     fleet.fail_over().await;
     assert_six_more_pass(&client, &fleet.nodes[1]).await;
-    assert!(fleet.nodes[1].run::<String>(&["INFO", "commandstats"]).contains("cmdstat_mget"));
+    assert!(
+        fleet.nodes[1]
+            .run::<String>(&["INFO", "commandstats"])
+            .contains("cmdstat_mget")
+    );
     assert!(
         [REDIS_PASSWORD, SENTINEL_PASSWORD]
             .iter()
@@ -198,7 +227,11 @@ async fn a_changed_dns_answer_is_followed() {
     let _new = Redis::start_at("127.0.0.2", old.port);
     let answer = Arc::new(Mutex::new(IpAddr::from([127, 0, 0, 1])));
     let (mut config, dns) = (
-        RedisConfig::new(&format!("redis://redis.test:{}", old.port), DEFAULT_MAX_KEYS).unwrap(),
+        RedisConfig::new(
+            &format!("redis://redis.test:{}", old.port),
+            DEFAULT_MAX_KEYS,
+        )
+        .unwrap(),
         answer.clone(),
     );
     config.resolver = Some(Arc::new(move |_| vec![*dns.lock().unwrap()]));

@@ -69,8 +69,15 @@ async fn refused_calls_count(store: StoreKind) {
 }
 
 async fn stop_increment_is_all_or_nothing(store: StoreKind) {
-    let rig =
-        start(store, TWO, TreeSettings { stop_increment: true, ..TreeSettings::default() }).await;
+    let rig = start(
+        store,
+        TWO,
+        TreeSettings {
+            stop_increment: true,
+            ..TreeSettings::default()
+        },
+    )
+    .await;
     let calls = [
         ("a=1 *3; b=1", "OVER_LIMIT 0! 10"),
         ("a=1; a=1; a=1", "OVER_LIMIT 2 2 0!"),
@@ -89,14 +96,32 @@ async fn windows_start_at_the_epoch(store: StoreKind) {
           - { key: tens, rate_limit: { unit: second, unit_multiplier: 7, requests_per_unit: 1 } }";
     // Monday 10 January 2028 at noon is 1,831,118,400.
     for (calendar_months, month) in [(false, 1_425_600), (true, 1_857_600)] {
-        let rig =
-            start(store, rules, TreeSettings { calendar_months, ..TreeSettings::default() }).await;
+        let rig = start(
+            store,
+            rules,
+            TreeSettings {
+                calendar_months,
+                ..TreeSettings::default()
+            },
+        )
+        .await;
         let mut call = envoy_call(descriptors("week=1; month=1; tens=1; own=1; tens=2"));
-        call.descriptors[3].limit =
-            Some(RateLimitOverride { requests_per_unit: 9, unit: 3, unit_multiplier: Some(5) });
-        call.descriptors[4].limit =
-            Some(RateLimitOverride { requests_per_unit: 9, unit: 0, unit_multiplier: None });
-        let statuses = rig.next().should_rate_limit(call).await.statuses.into_iter();
+        call.descriptors[3].limit = Some(RateLimitOverride {
+            requests_per_unit: 9,
+            unit: 3,
+            unit_multiplier: Some(5),
+        });
+        call.descriptors[4].limit = Some(RateLimitOverride {
+            requests_per_unit: 9,
+            unit: 0,
+            unit_multiplier: None,
+        });
+        let statuses = rig
+            .next()
+            .should_rate_limit(call)
+            .await
+            .statuses
+            .into_iter();
         let statuses = statuses.map(|status| {
             (
                 status.duration_until_reset.unwrap().seconds,
@@ -133,14 +158,35 @@ async fn modes_and_replacements(store: StoreKind) {
     ];
     assert_calls(&Rig::start(store, rules).await, &calls).await;
     assert_calls(
-        &start(store, rules, TreeSettings { shadow_mode: true, ..TreeSettings::default() }).await,
+        &start(
+            store,
+            rules,
+            TreeSettings {
+                shadow_mode: true,
+                ..TreeSettings::default()
+            },
+        )
+        .await,
         &[("plain=1", "OK 0!")],
     )
     .await;
-    let all_quotas =
-        start(store, rules, TreeSettings { quota_mode: true, ..TreeSettings::default() }).await;
-    assert_calls(&all_quotas, &[("plain=1", "OVER_LIMIT 0!"), ("plain=1; unmatched=1", "OK 0! -")])
-        .await;
+    let all_quotas = start(
+        store,
+        rules,
+        TreeSettings {
+            quota_mode: true,
+            ..TreeSettings::default()
+        },
+    )
+    .await;
+    assert_calls(
+        &all_quotas,
+        &[
+            ("plain=1", "OVER_LIMIT 0!"),
+            ("plain=1; unmatched=1", "OK 0! -"),
+        ],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -153,7 +199,11 @@ async fn json_carries_headers_and_metadata() {
     let rig = start(
         StoreKind::Memory,
         rules,
-        TreeSettings { dynamic_metadata: true, headers, ..TreeSettings::default() },
+        TreeSettings {
+            dynamic_metadata: true,
+            headers,
+            ..TreeSettings::default()
+        },
     )
     .await;
     let call = json!({ "domain": "api", "descriptors": [{ "entries": [{ "key": "a", "value": "1" }], "hitsAddend": "2" }, { "entries": [{ "key": "b" }] }] });
@@ -174,7 +224,10 @@ async fn json_carries_headers_and_metadata() {
     assert_eq!(rig.next().post("/json", &call).await.status, 429);
     let alone = rig
         .next()
-        .post("/json", json!({ "domain": "api", "descriptors": [{ "entries": [{ "key": "a" }] }] }))
+        .post(
+            "/json",
+            json!({ "domain": "api", "descriptors": [{ "entries": [{ "key": "a" }] }] }),
+        )
         .await;
     assert_eq!(
         alone.body["dynamicMetadata"]["metadata"]["tags"],
@@ -243,19 +296,39 @@ async fn metrics_have_its_names_and_are_capped() {
         );
     }
     assert_eq!(
-        client.metric("ratelimit_service_total_requests grpc_method=ShouldRateLimit").await,
+        client
+            .metric("ratelimit_service_total_requests grpc_method=ShouldRateLimit")
+            .await,
         2.0
     );
-    assert_eq!(client.metric("ratelimit_service_response_time_seconds_count").await, 2.0);
+    assert_eq!(
+        client
+            .metric("ratelimit_service_response_time_seconds_count")
+            .await,
+        2.0
+    );
 
     for page in 0..60 {
         call(
             client,
-            &(0..200).map(|user| format!("user=\"{page}\\{user}")).collect::<Vec<_>>().join(";"),
+            &(0..200)
+                .map(|user| format!("user=\"{page}\\{user}"))
+                .collect::<Vec<_>>()
+                .join(";"),
         )
         .await;
     }
     let metrics = client.metrics().await;
-    assert_eq!(metrics.matches("\nratelimit_service_rate_limit_total_hits").count(), 10_001);
-    assert_eq!(client.metric("ratelimit_service_rate_limit_total_hits key1=user").await, 2_001.0);
+    assert_eq!(
+        metrics
+            .matches("\nratelimit_service_rate_limit_total_hits")
+            .count(),
+        10_001
+    );
+    assert_eq!(
+        client
+            .metric("ratelimit_service_rate_limit_total_hits key1=user")
+            .await,
+        2_001.0
+    );
 }

@@ -24,7 +24,11 @@ fn start(redis: u16, variables: &[(&str, &str)]) -> (Ratelimit, Client) {
 
 async fn assert_counts(redis: u16, variables: &[(&str, &str)]) {
     let (_server, client) = start(redis, variables);
-    assert_eq!(call(&client, "a=1; a=1; a=1; a=2").await, "OVER_LIMIT 1 0 0! 1", "{variables:?}");
+    assert_eq!(
+        call(&client, "a=1; a=1; a=1; a=2").await,
+        "OVER_LIMIT 1 0 0! 1",
+        "{variables:?}"
+    );
 }
 
 #[tokio::test]
@@ -44,13 +48,21 @@ async fn its_pages_and_probes_are_served() {
         ("GRPC_MAX_CONNECTION_AGE", "1h30m"),
     ];
     let (server, client) = start(redis.port, &variables);
-    let response = client.should_rate_limit(envoy_call(descriptors("a=1"))).await;
+    let response = client
+        .should_rate_limit(envoy_call(descriptors("a=1")))
+        .await;
     assert_eq!(
-        (&response.response_headers_to_add[1].key, &response.response_headers_to_add[1].value),
+        (
+            &response.response_headers_to_add[1].key,
+            &response.response_headers_to_add[1].value
+        ),
         (&"RateLimit-Remaining".into(), &"1".into())
     );
     assert!(
-        redis.run::<Vec<String>>(&["KEYS", "*"]).iter().all(|key| key.starts_with("edge_weir:"))
+        redis
+            .run::<Vec<String>>(&["KEYS", "*"])
+            .iter()
+            .all(|key| key.starts_with("edge_weir:"))
     );
 
     let get = async |url: String| Answer::to(client.http.get(url)).await;
@@ -73,7 +85,9 @@ async fn its_pages_and_probes_are_served() {
         ),
         (200, 403)
     );
-    let scraped = get(format!("http://127.0.0.1:{}/scrape", server.prometheus)).await.text;
+    let scraped = get(format!("http://127.0.0.1:{}/scrape", server.prometheus))
+        .await
+        .text;
     assert!(
         scraped.contains("hits{rule=\"api/a\"} 1") && !scraped.contains("within_limit"),
         "{scraped}"
@@ -89,15 +103,23 @@ async fn its_pages_and_probes_are_served() {
     );
     assert_eq!(client.get("/healthcheck").await.text, "OK");
     server.weir.process.signal(Signal::TERM);
-    within(1, "it fails its health check", async || client.get("/healthcheck").await.status == 500)
-        .await;
+    within(1, "it fails its health check", async || {
+        client.get("/healthcheck").await.status == 500
+    })
+    .await;
 }
 
 #[test]
 fn what_is_not_supported_stops_start_up() {
     let cases = [
-        (("BACKEND_TYPE", "memcache"), "BACKEND_TYPE is not supported"),
-        (("USE_DOG_STATSD", "true"), "USE_DOG_STATSD is not supported"),
+        (
+            ("BACKEND_TYPE", "memcache"),
+            "BACKEND_TYPE is not supported",
+        ),
+        (
+            ("USE_DOG_STATSD", "true"),
+            "USE_DOG_STATSD is not supported",
+        ),
         (("GRPC_UDS", "/run/socket"), "GRPC_UDS is not supported"),
         (("SHADOW_MODE", "maybe"), "takes true or false"),
         (("REDIS_TYPE", "ring"), "takes SINGLE, SENTINEL or CLUSTER"),
@@ -108,7 +130,10 @@ fn what_is_not_supported_stops_start_up() {
             .output()
             .unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
-        assert!(output.status.code() == Some(1) && said.contains(cause), "{variable:?}: {said}");
+        assert!(
+            output.status.code() == Some(1) && said.contains(cause),
+            "{variable:?}: {said}"
+        );
     }
 }
 
@@ -116,8 +141,10 @@ fn what_is_not_supported_stops_start_up() {
 async fn redis_is_reached_in_each_of_its_ways() {
     let folder = TempDir::new().unwrap();
     let socket = folder.path().join("redis.sock").display().to_string();
-    let redis =
-        Redis::start_with(free_port(), &["--unixsocket", &socket, "--requirepass", "p@ss/word"]);
+    let redis = Redis::start_with(
+        free_port(),
+        &["--unixsocket", &socket, "--requirepass", "p@ss/word"],
+    );
     redis.run::<()>(&["ACL", "SETUSER", "edge", "on", ">a:b", "~*", "+@all"]);
     assert_counts(redis.port, &[("REDIS_AUTH", "edge:a:b")]).await;
     assert_counts(
@@ -133,7 +160,10 @@ async fn redis_is_reached_in_each_of_its_ways() {
 
     let (_server, client) = start(
         0,
-        &[("REDIS_URL", &format!("rediss://127.0.0.1:{}", redis.port)), ("REDIS_AUTH", "edge:a:b")],
+        &[
+            ("REDIS_URL", &format!("rediss://127.0.0.1:{}", redis.port)),
+            ("REDIS_AUTH", "edge:a:b"),
+        ],
     );
     assert!(
         client.get("/readyz").await.text.contains("without Redis"),
@@ -141,7 +171,10 @@ async fn redis_is_reached_in_each_of_its_ways() {
     );
 
     let cluster = Cluster::start(&[]).await;
-    let nodes = format!("127.0.0.1:{},127.0.0.1:{}", cluster.0[1].port, cluster.0[2].port);
+    let nodes = format!(
+        "127.0.0.1:{},127.0.0.1:{}",
+        cluster.0[1].port, cluster.0[2].port
+    );
     assert_counts(0, &[("REDIS_TYPE", "CLUSTER"), ("REDIS_URL", &nodes)]).await;
     let fleet = Sentinels::start(&[]).await;
     let sentinels = format!("main,127.0.0.1:{}", fleet.sentinels[0].port);
@@ -159,16 +192,28 @@ async fn redis_is_reached_in_each_of_its_ways() {
 
 #[tokio::test]
 async fn without_redis_envoy_decides_unless_weir_is_told_to() {
-    let (_server, client) = start(free_port(), &[("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")]);
+    let (_server, client) = start(
+        free_port(),
+        &[("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")],
+    );
     let failed = RateLimitServiceClient::new(client.channel.clone())
         .should_rate_limit(envoy_call(descriptors("a=1")))
         .await;
     assert_eq!(failed.unwrap_err().code(), tonic::Code::Unknown);
-    let over_json =
-        client.post("/json", r#"{"domain":"api","descriptors":[{"entries":[{"key":"a"}]}]}"#).await;
-    assert_eq!((over_json.status, client.get("/healthcheck").await.status), (503, 500));
+    let over_json = client
+        .post(
+            "/json",
+            r#"{"domain":"api","descriptors":[{"entries":[{"key":"a"}]}]}"#,
+        )
+        .await;
     assert_eq!(
-        client.metric("ratelimit_service_should_rate_limit_error err_type=redis_error").await,
+        (over_json.status, client.get("/healthcheck").await.status),
+        (503, 500)
+    );
+    assert_eq!(
+        client
+            .metric("ratelimit_service_should_rate_limit_error err_type=redis_error")
+            .await,
         2.0
     );
 
@@ -181,8 +226,12 @@ async fn without_redis_envoy_decides_unless_weir_is_told_to() {
 async fn statistics_reach_statsd() {
     let (redis, port) = (Redis::start(), free_port());
     let (tcp, udp) = (
-        tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap(),
-        tokio::net::UdpSocket::bind(("127.0.0.1", port)).await.unwrap(),
+        tokio::net::TcpListener::bind(("127.0.0.1", port))
+            .await
+            .unwrap(),
+        tokio::net::UdpSocket::bind(("127.0.0.1", port))
+            .await
+            .unwrap(),
     );
     for protocol in ["tcp", "udp"] {
         let port = port.to_string();
@@ -202,7 +251,13 @@ async fn statistics_reach_statsd() {
                 || !sent.contains("ShouldRateLimit.response_time.__zone=a:")
             {
                 if protocol == "tcp" {
-                    tcp.accept().await.unwrap().0.read_to_string(&mut sent).await.unwrap();
+                    tcp.accept()
+                        .await
+                        .unwrap()
+                        .0
+                        .read_to_string(&mut sent)
+                        .await
+                        .unwrap();
                 } else {
                     let mut datagram = [0; 1500];
                     let length = udp.recv(&mut datagram).await.unwrap();
@@ -210,6 +265,8 @@ async fn statistics_reach_statsd() {
                 }
             }
         };
-        tokio::time::timeout(std::time::Duration::from_secs(5), receive).await.unwrap();
+        tokio::time::timeout(std::time::Duration::from_secs(5), receive)
+            .await
+            .unwrap();
     }
 }

@@ -20,7 +20,10 @@ const CLEAN: &str = "domain: api\ndescriptors:\n  - key: user\n    rate_limit:\n
 #[test]
 fn oddities_mean_the_same_as_a_clean_file() {
     let indented = |depth: usize| {
-        CLEAN.lines().map(|line| format!("{}{line}\n", " ".repeat(depth))).collect::<String>()
+        CLEAN
+            .lines()
+            .map(|line| format!("{}{line}\n", " ".repeat(depth)))
+            .collect::<String>()
     };
     let files = [
         CLEAN.replace("month", "MONTH"),
@@ -40,12 +43,17 @@ fn oddities_mean_the_same_as_a_clean_file() {
             "api.user: unit=MONTH requests_per_unit=100000000, shadow_mode: false, quota_mode: false\n"
         ]
     );
-    files.iter().for_each(|file| assert_eq!(rules(file), rules(CLEAN), "{file}"));
+    files
+        .iter()
+        .for_each(|file| assert_eq!(rules(file), rules(CLEAN), "{file}"));
 
     let second = CLEAN.replace("api", "other");
     assert_eq!(rules(&format!("{CLEAN}---\n{second}")).len(), 2);
     assert_eq!(
-        rules(&format!("kind: ConfigMap\ndata: {{ a: {CLEAN:?}, b: {second:?} }}")).len(),
+        rules(&format!(
+            "kind: ConfigMap\ndata: {{ a: {CLEAN:?}, b: {second:?} }}"
+        ))
+        .len(),
         2
     );
     assert!(
@@ -56,16 +64,24 @@ fn oddities_mean_the_same_as_a_clean_file() {
 
 #[tokio::test]
 async fn values_are_taken_as_they_are_written() {
-    let values =
-        ["222", "yes", "true", "True", "10.0.0.1", "0x10", "+4930", "007", "$NAME", "'1.10'"];
+    let values = [
+        "222", "yes", "true", "True", "10.0.0.1", "0x10", "+4930", "007", "$NAME", "'1.10'",
+    ];
     let nodes = values.map(|value| format!("  - {{ key: X-Key_a/b, value: {value}, rate_limit: {{ unit: hour, requests_per_unit: 0 }} }}\n"));
     let catch_all =
         "  - { key: X-Key_a/b, value: '*', rate_limit: { unit: hour, requests_per_unit: 9 } }\n";
-    let rig =
-        Rig::in_memory(&format!("domain: api\ndescriptors:\n{catch_all}{}", nodes.concat())).await;
+    let rig = Rig::in_memory(&format!(
+        "domain: api\ndescriptors:\n{catch_all}{}",
+        nodes.concat()
+    ))
+    .await;
     for value in values {
         assert_eq!(
-            call(rig.next(), &format!("X-Key_a/b={}", value.trim_matches('\''))).await,
+            call(
+                rig.next(),
+                &format!("X-Key_a/b={}", value.trim_matches('\''))
+            )
+            .await,
             "OVER_LIMIT 0!",
             "{value}"
         );
@@ -78,10 +94,22 @@ fn what_it_rejects_is_rejected_with_the_line() {
     let cases = [
         ("{ key: '' }", "needs a key"),
         ("{ key: a, value: 1.5 }", "put text in quotes"),
-        ("{ key: a }, { key: a, value: '' }", "`api.a` is defined twice"),
-        ("{ key: a, rate_limit: { requests_per_unit: 1 } }", "unknown unit"),
-        ("{ key: a, rate_limit: { unit: minutes } }", "did you mean `minute`?"),
-        ("{ key: a, rate_limit: { unit: day, unlimited: true } }", "has no unit"),
+        (
+            "{ key: a }, { key: a, value: '' }",
+            "`api.a` is defined twice",
+        ),
+        (
+            "{ key: a, rate_limit: { requests_per_unit: 1 } }",
+            "unknown unit",
+        ),
+        (
+            "{ key: a, rate_limit: { unit: minutes } }",
+            "did you mean `minute`?",
+        ),
+        (
+            "{ key: a, rate_limit: { unit: day, unlimited: true } }",
+            "has no unit",
+        ),
         (
             "{ key: a, rate_limit: { unit: day, requests_per_unit: 4294967296 } }",
             "the most is 4294967295",
@@ -90,14 +118,24 @@ fn what_it_rejects_is_rejected_with_the_line() {
             "{ key: a, rate_limit: { unit: day, name: n, replaces: [{ name: n }] } }",
             "another limit",
         ),
-        ("{ key: a, rate_limit: { unit: day, shadow_mode: true } }", "unknown key `shadow_mode`"),
-        ("{ key: a, value: b, share_threshold: true }", "needs a value with a `*`"),
+        (
+            "{ key: a, rate_limit: { unit: day, shadow_mode: true } }",
+            "unknown key `shadow_mode`",
+        ),
+        (
+            "{ key: a, value: b, share_threshold: true }",
+            "needs a value with a `*`",
+        ),
         ("a", "expected a descriptor"),
     ];
     for (nodes, cause) in cases {
-        let error =
-            Policy::parse(&format!("domain: api\ndescriptors: [{nodes}]")).unwrap_err().to_string();
-        assert!(error.starts_with("policy:2: ") && error.contains(cause), "{nodes}: {error}");
+        let error = Policy::parse(&format!("domain: api\ndescriptors: [{nodes}]"))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("policy:2: ") && error.contains(cause),
+            "{nodes}: {error}"
+        );
     }
 }
 
@@ -107,13 +145,26 @@ async fn both_dialects_share_a_folder_and_domains_can_merge() {
     write(folder.path(), "old rules.yml", CLEAN);
     write(folder.path(), "new.yaml", "domain: new\nlimits: []");
     let load = |merge_domains| {
-        Policy::load(folder.path(), TreeSettings { merge_domains, ..TreeSettings::default() })
+        Policy::load(
+            folder.path(),
+            TreeSettings {
+                merge_domains,
+                ..TreeSettings::default()
+            },
+        )
     };
     assert_eq!(
-        load(false).map(|policy| (policy.trees().count(), policy.domains().count())).unwrap(),
+        load(false)
+            .map(|policy| (policy.trees().count(), policy.domains().count()))
+            .unwrap(),
         (1, 1)
     );
     write(folder.path(), "more.yaml", &CLEAN.replace("user", "team"));
-    assert!(load(false).unwrap_err().to_string().contains("domain `api` is defined twice"));
+    assert!(
+        load(false)
+            .unwrap_err()
+            .to_string()
+            .contains("domain `api` is defined twice")
+    );
     assert_eq!(load(true).unwrap().tree(b"api").unwrap().rules.len(), 2);
 }

@@ -14,7 +14,9 @@ fn descriptors(text: &str) -> Vec<RateLimitDescriptor> {
     let each = text.split(';').map(|text| {
         let (entries, hits) = text
             .rsplit_once(" *")
-            .map_or((text, None), |(entries, hits)| (entries, hits.trim().parse::<i64>().ok()));
+            .map_or((text, None), |(entries, hits)| {
+                (entries, hits.trim().parse::<i64>().ok())
+            });
         RateLimitDescriptor {
             hits_addend: hits.map(i64::unsigned_abs),
             is_negative_hits: hits.is_some_and(i64::is_negative),
@@ -26,7 +28,9 @@ fn descriptors(text: &str) -> Vec<RateLimitDescriptor> {
 
 /// The overall code, and then each status: `-` without a limit, else what remains, with `!` if over.
 async fn call(client: &Client, text: &str) -> String {
-    let response = client.should_rate_limit(envoy_call(descriptors(text))).await;
+    let response = client
+        .should_rate_limit(envoy_call(descriptors(text)))
+        .await;
     let statuses = response.statuses.iter().map(|status| {
         match (&status.current_limit, status.limit_remaining) {
             (None, 0) => "-".to_owned(),

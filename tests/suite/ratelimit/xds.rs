@@ -51,10 +51,15 @@ impl AggregatedDiscoveryService for Manager {
 
 impl Session {
     async fn next(sessions: &mut mpsc::UnboundedReceiver<Self>) -> Self {
-        let mut session =
-            tokio::time::timeout(Duration::from_secs(10), sessions.recv()).await.unwrap().unwrap();
+        let mut session = tokio::time::timeout(Duration::from_secs(10), sessions.recv())
+            .await
+            .unwrap()
+            .unwrap();
         let first = session.0.message().await.unwrap().unwrap();
-        assert_eq!((&*first.type_url, &*first.node.unwrap().id), (TYPE, "envoy-ratelimit"));
+        assert_eq!(
+            (&*first.type_url, &*first.node.unwrap().id),
+            (TYPE, "envoy-ratelimit")
+        );
         session
     }
 
@@ -65,16 +70,25 @@ impl Session {
         unit: i32,
         requests_per_unit: u32,
     ) -> (String, Option<String>) {
-        let rate_limit =
-            Some(RateLimitPolicy { unit, requests_per_unit, ..RateLimitPolicy::default() });
+        let rate_limit = Some(RateLimitPolicy {
+            unit,
+            requests_per_unit,
+            ..RateLimitPolicy::default()
+        });
         let descriptors = vec![RateLimitDescriptor {
             key: "a".into(),
             rate_limit,
             ..RateLimitDescriptor::default()
         }];
-        let config = RateLimitConfig { name: "listener".into(), domain: "api".into(), descriptors };
-        let resources =
-            vec![prost_types::Any { type_url: TYPE.into(), value: config.encode_to_vec() }];
+        let config = RateLimitConfig {
+            name: "listener".into(),
+            domain: "api".into(),
+            descriptors,
+        };
+        let resources = vec![prost_types::Any {
+            type_url: TYPE.into(),
+            value: config.encode_to_vec(),
+        }];
         self.1
             .send(Ok(DiscoveryResponse {
                 version_info: version.into(),
@@ -85,15 +99,20 @@ impl Session {
             .unwrap();
         let answer = self.0.message().await.unwrap().unwrap();
         assert_eq!(answer.response_nonce, format!("n{version}"));
-        (answer.version_info, answer.error_detail.map(|detail| detail.message))
+        (
+            answer.version_info,
+            answer.error_detail.map(|detail| detail.message),
+        )
     }
 }
 
 #[tokio::test]
 async fn rules_are_acknowledged_rejected_and_kept() {
     let (redis, authority, port) = (Redis::start(), Authority::new(), free_port());
-    let ([server_certificate, server_key], [certificate, key]) =
-        (authority.issue("envoy-gateway"), authority.issue("envoy-ratelimit"));
+    let ([server_certificate, server_key], [certificate, key]) = (
+        authority.issue("envoy-gateway"),
+        authority.issue("envoy-ratelimit"),
+    );
     let url = format!("127.0.0.1:{port}");
     let variables = [
         ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
@@ -107,15 +126,19 @@ async fn rules_are_acknowledged_rejected_and_kept() {
     ];
     let server = Ratelimit::start(None, redis.port, &[], &variables);
     let client = Client::of(&server.weir);
-    let early = client.post("/json", r#"{"domain":"api","descriptors":[{}]}"#).await;
+    let early = client
+        .post("/json", r#"{"domain":"api","descriptors":[{}]}"#)
+        .await;
     assert!(
         client.get("/healthcheck").await.status == 200
             && early.text.contains("no rate limit configuration loaded")
     );
 
     let read = |path: &str| fs::read(path).unwrap();
-    let tls = ServerTlsConfig::new()
-        .identity(Identity::from_pem(read(&server_certificate), read(&server_key)));
+    let tls = ServerTlsConfig::new().identity(Identity::from_pem(
+        read(&server_certificate),
+        read(&server_key),
+    ));
     let mut manager = tonic::transport::Server::builder()
         .tls_config(tls.client_ca_root(Certificate::from_pem(read(&authority.certificate))))
         .unwrap();
@@ -129,8 +152,10 @@ async fn rules_are_acknowledged_rejected_and_kept() {
     const YEAR: i32 = 6;
     let mut session = Session::next(&mut sessions).await;
     assert_eq!(session.push("1", YEAR, 5).await, ("1".into(), None));
-    within(2, "the rules apply", async || client.metric("weir_policy_reloads_total").await == 1.0)
-        .await;
+    within(2, "the rules apply", async || {
+        client.metric("weir_policy_reloads_total").await == 1.0
+    })
+    .await;
     assert_eq!(call(&client, "a=1").await, "OK 4");
     let (version, complaint) = session.push("2", 0, 50).await;
     assert!(
@@ -140,7 +165,10 @@ async fn rules_are_acknowledged_rejected_and_kept() {
                 .starts_with("listener: descriptors[0].rate_limit.unit: unknown unit")
     );
     assert_eq!(
-        (call(&client, "a=1").await, client.metric("ratelimit_service_config_load_error").await),
+        (
+            call(&client, "a=1").await,
+            client.metric("ratelimit_service_config_load_error").await
+        ),
         ("OK 3".into(), 1.0)
     );
 
@@ -148,5 +176,8 @@ async fn rules_are_acknowledged_rejected_and_kept() {
     let mut session = Session::next(&mut sessions).await;
     assert_eq!(call(&client, "a=1").await, "OK 2");
     assert_eq!(session.push("1", YEAR, 9).await, ("1".into(), None));
-    within(2, "the new rules apply", async || call(&client, "a=1 *0").await == "OK 6").await;
+    within(2, "the new rules apply", async || {
+        call(&client, "a=1 *0").await == "OK 6"
+    })
+    .await;
 }

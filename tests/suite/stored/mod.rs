@@ -43,10 +43,16 @@ async fn fill(backend: Backend, clock: &Clock) -> String {
         )
         .await;
     client
-        .admin("POST keys", json!([{ "digest": KeyDigest::of(b"sk_acme"), "tenant": "acme" }]))
+        .admin(
+            "POST keys",
+            json!([{ "digest": KeyDigest::of(b"sk_acme"), "tenant": "acme" }]),
+        )
         .await;
-    let ticket =
-        client.check("api_key=sk_acme cost=40 user=una tokens=400").await.ticket().to_owned();
+    let ticket = client
+        .check("api_key=sk_acme cost=40 user=una tokens=400")
+        .await
+        .ticket()
+        .to_owned();
     server.stop().await;
     ticket
 }
@@ -58,15 +64,31 @@ async fn assert_whole(client: &Client, ticket: &str) {
     assert_eq!(left, [459, 1829, 839, 829, 600]);
     assert_eq!(
         client
-            .post("/v1/finish", json!({ "ticket": ticket, "attributes": { "tokens": 100 } }))
+            .post(
+                "/v1/finish",
+                json!({ "ticket": ticket, "attributes": { "tokens": 100 } })
+            )
             .await
             .left("tokens"),
         900
     );
-    let last = &client.admin("GET usage?period=last", Value::Null).await.body[0];
+    let last = &client
+        .admin("GET usage?period=last", Value::Null)
+        .await
+        .body[0];
     assert_eq!(
-        (&last["tenant"], &last["used"], &last["overage"], &last["end"]),
-        (&json!("acme"), &json!(130), &json!(30), &json!("2027-12-31T23:00:00Z"))
+        (
+            &last["tenant"],
+            &last["used"],
+            &last["overage"],
+            &last["end"]
+        ),
+        (
+            &json!("acme"),
+            &json!(130),
+            &json!(30),
+            &json!("2027-12-31T23:00:00Z")
+        )
     );
     assert_eq!(
         client.admin("GET tenants/acme", Value::Null).await.body["overrides"]["monthly"]["expires_at"],
@@ -85,22 +107,26 @@ fn dump(redis: &Redis) -> String {
     let mut keys: Vec<String> = redis.run(&["KEYS", "*"]);
     keys.retain(|key| !key.ends_with("replicas"));
     keys.sort();
-    let commands = keys.iter().map(|key| match &*redis.run::<String>(&["TYPE", key]) {
-        "string" => json!(["SET", key, hex::encode(redis.run::<Vec<u8>>(&["GET", key]))]),
-        "hash" => ["HSET".into(), key.clone()]
-            .into_iter()
-            .chain(redis.run::<Vec<String>>(&["HGETALL", key]))
-            .collect(),
-        _ => {
-            let members: Vec<(String, String)> =
-                redis.run(&["ZRANGE", key, "0", "-1", "WITHSCORES"]);
-            ["ZADD".into(), key.clone()]
+    let commands = keys
+        .iter()
+        .map(|key| match &*redis.run::<String>(&["TYPE", key]) {
+            "string" => json!(["SET", key, hex::encode(redis.run::<Vec<u8>>(&["GET", key]))]),
+            "hash" => ["HSET".into(), key.clone()]
                 .into_iter()
-                .chain(members.into_iter().flat_map(|(name, score)| [score, name]))
-                .collect()
-        }
-    });
-    commands.map(|command: Value| format!("{command}\n")).collect()
+                .chain(redis.run::<Vec<String>>(&["HGETALL", key]))
+                .collect(),
+            _ => {
+                let members: Vec<(String, String)> =
+                    redis.run(&["ZRANGE", key, "0", "-1", "WITHSCORES"]);
+                ["ZADD".into(), key.clone()]
+                    .into_iter()
+                    .chain(members.into_iter().flat_map(|(name, score)| [score, name]))
+                    .collect()
+            }
+        });
+    commands
+        .map(|command: Value| format!("{command}\n"))
+        .collect()
 }
 
 #[tokio::test]
@@ -111,13 +137,17 @@ async fn redis() {
     record("redis.txt", &written);
 
     for recording in [&written, include_str!("format-1/redis.txt")] {
-        let (store, (ticket, commands)) =
-            (TestStore::new(StoreKind::Redis), recording.split_once('\n').unwrap());
+        let (store, (ticket, commands)) = (
+            TestStore::new(StoreKind::Redis),
+            recording.split_once('\n').unwrap(),
+        );
         let mut connection = redis::Client::open(store.redis.as_ref().unwrap().url())
             .unwrap()
             .get_connection()
             .unwrap();
-        for words in commands.lines().map(|line| serde_json::from_str::<Vec<String>>(line).unwrap())
+        for words in commands
+            .lines()
+            .map(|line| serde_json::from_str::<Vec<String>>(line).unwrap())
         {
             let mut command = redis::Cmd::new();
             match &words[..] {
@@ -144,13 +174,17 @@ async fn state_file() {
         ))
     };
     let path = folder.path().join("fresh");
-    let written =
-        format!("{}\n{}", fill(open(&path), &clock).await, std::fs::read_to_string(&path).unwrap());
+    let written = format!(
+        "{}\n{}",
+        fill(open(&path), &clock).await,
+        std::fs::read_to_string(&path).unwrap()
+    );
     record("state.txt", &written);
 
-    for (name, recording) in
-        [("again", &*written), ("recorded", include_str!("format-1/state.txt"))]
-    {
+    for (name, recording) in [
+        ("again", &*written),
+        ("recorded", include_str!("format-1/state.txt")),
+    ] {
         let (ticket, state) = recording.split_once('\n').unwrap();
         clock.advance(MINUTE);
         let (_server, client) =

@@ -10,13 +10,24 @@ use super::key;
 
 fn store(max_keys: usize) -> (MemoryStore, Clock) {
     let clock = Clock::manual(HOUR);
-    (MemoryStore::new(Secret::random().unwrap(), clock.clone(), max_keys), clock)
+    (
+        MemoryStore::new(Secret::random().unwrap(), clock.clone(), max_keys),
+        clock,
+    )
 }
 
 async fn spend(store: &MemoryStore, caller: usize, amount: u64) -> Result<Verdict, StoreError> {
-    let charge =
-        Charge::new(key(caller), Meter::Sliding { length: MINUTE }, Mode::Enforce, amount, 10);
-    store.apply(Arc::new(Group::of(vec![charge])), None).await.map(|outcome| outcome.verdict)
+    let charge = Charge::new(
+        key(caller),
+        Meter::Sliding { length: MINUTE },
+        Mode::Enforce,
+        amount,
+        10,
+    );
+    store
+        .apply(Arc::new(Group::of(vec![charge])), None)
+        .await
+        .map(|outcome| outcome.verdict)
 }
 
 #[tokio::test]
@@ -26,7 +37,11 @@ async fn expired_counters_are_swept() {
         spend(&store, caller, 1).await.unwrap();
         clock.advance(MINUTE / 1_000);
     }
-    assert!(store.keys() < 2_500, "{} keys are kept for about 1,000 live ones", store.keys());
+    assert!(
+        store.keys() < 2_500,
+        "{} keys are kept for about 1,000 live ones",
+        store.keys()
+    );
 }
 
 #[tokio::test]

@@ -27,17 +27,31 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (scale, span) =
-            [(20, 10 * SECOND), (5_000, 3 * SECOND), (MAX_AMOUNT, 400 * DAY)][seed as usize % 3];
-        let shapes =
-            (0..KEYS).map(|_| (random.u64(1..scale), random.u64(MILLISECOND..span))).collect();
-        Self { random, first_key: seed as usize * 1000, scale, span, shapes, issued: Vec::new() }
+        let (scale, span) = [
+            (20, 10 * SECOND),
+            (5_000, 3 * SECOND),
+            (MAX_AMOUNT, 400 * DAY),
+        ][seed as usize % 3];
+        let shapes = (0..KEYS)
+            .map(|_| (random.u64(1..scale), random.u64(MILLISECOND..span)))
+            .collect();
+        Self {
+            random,
+            first_key: seed as usize * 1000,
+            scale,
+            span,
+            shapes,
+            issued: Vec::new(),
+        }
     }
 
     fn meter(&self, index: usize, now: Micros) -> Meter {
         let (count, length) = self.shapes[index];
         match index % 7 {
-            0 => Meter::Bucket { count, period: length },
+            0 => Meter::Bucket {
+                count,
+                period: length,
+            },
             1 => Meter::Fixed { length },
             2 => Meter::Weighted { length },
             // Of uneven lengths, and not always around the store's time.
@@ -46,7 +60,9 @@ impl World {
                     .map(|n| (now / length + n - count % 4) * length + n % 2 * length / 30),
             },
             4 => Meter::Sliding { length },
-            5 => Meter::Slots { hold: self.span * 4 },
+            5 => Meter::Slots {
+                hold: self.span * 4,
+            },
             _ => Meter::Mark { length },
         }
     }
@@ -61,9 +77,13 @@ impl World {
             let (meter, random) = (self.meter(index, now), &mut self.random);
             let modes: &[Mode] = match (claim, random.u8(..3)) {
                 _ if is_plain => &[Mode::Enforce, Mode::Enforce, Mode::Record],
-                (Some(_), _) => {
-                    &[Mode::TakeBack, Mode::TopUp, Mode::Renew, Mode::Record, Mode::Trip]
-                }
+                (Some(_), _) => &[
+                    Mode::TakeBack,
+                    Mode::TopUp,
+                    Mode::Renew,
+                    Mode::Record,
+                    Mode::Trip,
+                ],
                 (None, 0) => &[
                     Mode::Observe,
                     Mode::Record,
@@ -96,7 +116,11 @@ impl World {
                 _ => charge,
             }
         });
-        Group { charges: charges.collect(), claim, ..Group::default() }
+        Group {
+            charges: charges.collect(),
+            claim,
+            ..Group::default()
+        }
     }
 
     fn claim(&mut self, now: Micros) -> Claim {
@@ -114,23 +138,39 @@ impl World {
 }
 
 async fn assert_equal_to_memory(redis: Redis, seeds: std::ops::Range<u64>) {
-    let (on_redis, in_memory) = (TestStore::on(Some(redis)), TestStore::new(StoreKind::Memory));
-    let (redis, memory) = (on_redis.backend().open().await, in_memory.backend().open().await);
+    let (on_redis, in_memory) = (
+        TestStore::on(Some(redis)),
+        TestStore::new(StoreKind::Memory),
+    );
+    let (redis, memory) = (
+        on_redis.backend().open().await,
+        in_memory.backend().open().await,
+    );
     let (start, mut verdicts) = (on_redis.clock.now(), Vec::new());
     for seed in seeds {
         let (mut world, mut latest) = (World::new(seed), start);
         for step in 0..300 {
-            let stride = if world.random.u8(..20) == 0 { world.span / 2 } else { world.span / 300 };
+            let stride = if world.random.u8(..20) == 0 {
+                world.span / 2
+            } else {
+                world.span / 300
+            };
             latest += world.random.u64(..stride);
             // Now and then time steps back, by less than the stores keep an expired record.
-            let now =
-                latest - if world.random.u8(..10) == 0 { world.random.u64(..SECOND) } else { 0 };
+            let now = latest
+                - if world.random.u8(..10) == 0 {
+                    world.random.u64(..SECOND)
+                } else {
+                    0
+                };
             on_redis.clock.set(now);
             in_memory.clock.set(now);
             if world.random.u8(..30) == 0 {
                 // Only upwards: a slower drain would revive a record that one store has swept.
-                let (bucket, faster) =
-                    (7 * world.random.usize(..2), world.random.u64(1..world.scale));
+                let (bucket, faster) = (
+                    7 * world.random.usize(..2),
+                    world.random.u64(1..world.scale),
+                );
                 world.shapes[bucket].0 = world.shapes[bucket].0.max(faster);
             }
 
@@ -151,7 +191,12 @@ async fn assert_equal_to_memory(redis: Redis, seeds: std::ops::Range<u64>) {
             }
         }
     }
-    for verdict in [Verdict::Admitted, Verdict::Refused, Verdict::Repeated, Verdict::Expired] {
+    for verdict in [
+        Verdict::Admitted,
+        Verdict::Refused,
+        Verdict::Repeated,
+        Verdict::Expired,
+    ] {
         assert!(
             verdicts.iter().filter(|each| **each == verdict).count() > 20,
             "too few were {verdict:?}"
@@ -167,5 +212,9 @@ async fn redis_equals_memory() {
 
 #[tokio::test]
 async fn valkey_equals_memory() {
-    assert_equal_to_memory(Redis::start_program("valkey-server", free_port(), &[]), 100..112).await;
+    assert_equal_to_memory(
+        Redis::start_program("valkey-server", free_port(), &[]),
+        100..112,
+    )
+    .await;
 }

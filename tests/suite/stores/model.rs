@@ -15,7 +15,11 @@ on_both_stores!(the_store_follows_the_model);
 /// The least and the most that the meter may show, given what it admitted and when.
 fn used(meter: Meter, history: &[(Micros, u64)], now: Micros) -> RangeInclusive<u64> {
     let since = |start: Micros| {
-        history.iter().filter(|(at, _)| *at >= start).map(|(_, amount)| amount).sum::<u64>()
+        history
+            .iter()
+            .filter(|(at, _)| *at >= start)
+            .map(|(_, amount)| amount)
+            .sum::<u64>()
     };
     let exactly = |used: u64| used..=used;
     match meter {
@@ -32,9 +36,13 @@ fn used(meter: Meter, history: &[(Micros, u64)], now: Micros) -> RangeInclusive<
             let last = since(start - length) - since(start);
             exactly(since(start) + (last * (start + length - now)).div_ceil(length))
         }
-        Meter::Calendar { bounds } => {
-            exactly(since(bounds.into_iter().filter(|bound| *bound <= now).max().unwrap()))
-        }
+        Meter::Calendar { bounds } => exactly(since(
+            bounds
+                .into_iter()
+                .filter(|bound| *bound <= now)
+                .max()
+                .unwrap(),
+        )),
         Meter::Sliding { length } => {
             since(now - length + 1)..=since(now - length - length / 60 + 1)
         }
@@ -49,17 +57,29 @@ async fn the_store_follows_the_model(kind: StoreKind) {
     let mut refusals = 0;
     for seed in 0..20 {
         let mut random = Rng::with_seed(seed);
-        let (count, length) = (random.u64(1..40), random.u64(100 * MILLISECOND..20 * SECOND));
+        let (count, length) = (
+            random.u64(1..40),
+            random.u64(100 * MILLISECOND..20 * SECOND),
+        );
         let ceilings = [(); 6].map(|()| random.u64(5..60));
         let mut histories = [const { Vec::new() }; 6];
         for step in 0..300 {
-            clock.advance(if random.bool() { 0 } else { random.u64(..length / 10) });
+            clock.advance(if random.bool() {
+                0
+            } else {
+                random.u64(..length / 10)
+            });
             let now = clock.now();
             let meters = [
-                Meter::Bucket { count, period: length },
+                Meter::Bucket {
+                    count,
+                    period: length,
+                },
                 Meter::Fixed { length },
                 Meter::Weighted { length },
-                Meter::Calendar { bounds: [0, 1, 2, 3].map(|n| (now / length + n - 1) * length) },
+                Meter::Calendar {
+                    bounds: [0, 1, 2, 3].map(|n| (now / length + n - 1) * length),
+                },
                 Meter::Sliding { length },
                 Meter::Slots { hold: length },
             ];
@@ -83,7 +103,10 @@ async fn the_store_follows_the_model(kind: StoreKind) {
             let outcome = store.apply(Arc::new(group), None).await.unwrap();
 
             let admitted = outcome.verdict == Verdict::Admitted;
-            assert_eq!(admitted, outcome.readings.iter().all(|reading| reading.fits));
+            assert_eq!(
+                admitted,
+                outcome.readings.iter().all(|reading| reading.fits)
+            );
             refusals += usize::from(!admitted);
             for (&(index, amount), reading) in chosen.iter().zip(&outcome.readings) {
                 let before = reading.used - if admitted { amount } else { 0 };
@@ -98,5 +121,8 @@ async fn the_store_follows_the_model(kind: StoreKind) {
             }
         }
     }
-    assert!((500..5_000).contains(&refusals), "{refusals} refusals test too little");
+    assert!(
+        (500..5_000).contains(&refusals),
+        "{refusals} refusals test too little"
+    );
 }

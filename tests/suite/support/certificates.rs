@@ -21,7 +21,9 @@ impl Authority {
     pub fn new() -> Self {
         let (mut settings, folder) = (CertificateParams::default(), TempDir::new().unwrap());
         settings.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        settings.distinguished_name.push(DnType::CommonName, "test authority");
+        settings
+            .distinguished_name
+            .push(DnType::CommonName, "test authority");
         let issuer = CertifiedIssuer::self_signed(settings, KeyPair::generate().unwrap()).unwrap();
         Self {
             certificate: text(write(folder.path(), "authority.pem", &issuer.pem())),

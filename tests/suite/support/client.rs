@@ -32,7 +32,8 @@ pub fn http_client() -> reqwest::Client {
 }
 
 pub fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.split_whitespace().map(|pair| pair.split_once('=').unwrap())
+    text.split_whitespace()
+        .map(|pair| pair.split_once('=').unwrap())
 }
 
 pub fn attributes(text: &str) -> Value {
@@ -40,20 +41,34 @@ pub fn attributes(text: &str) -> Value {
 }
 
 pub fn descriptor(text: &str) -> RateLimitDescriptor {
-    let entries = pairs(text)
-        .map(|(key, value)| Entry { key: key.to_owned().into(), value: value.to_owned().into() });
-    RateLimitDescriptor { entries: entries.collect(), ..RateLimitDescriptor::default() }
+    let entries = pairs(text).map(|(key, value)| Entry {
+        key: key.to_owned().into(),
+        value: value.to_owned().into(),
+    });
+    RateLimitDescriptor {
+        entries: entries.collect(),
+        ..RateLimitDescriptor::default()
+    }
 }
 
 pub fn envoy_call(descriptors: impl Into<Vec<RateLimitDescriptor>>) -> RateLimitRequest {
-    RateLimitRequest { domain: "api".into(), descriptors: descriptors.into(), hits_addend: 0 }
+    RateLimitRequest {
+        domain: "api".into(),
+        descriptors: descriptors.into(),
+        hits_addend: 0,
+    }
 }
 
 impl Client {
     pub fn new(grpc: u16, http: u16, admin: u16) -> Self {
         let url = |port| format!("http://127.0.0.1:{port}");
         let channel = Endpoint::from_shared(url(grpc)).unwrap().connect_lazy();
-        Self { http: http_client(), channel, http_url: url(http), admin_url: url(admin) }
+        Self {
+            http: http_client(),
+            channel,
+            http_url: url(http),
+            admin_url: url(admin),
+        }
     }
 
     pub fn of(weir: &Weir) -> Self {
@@ -65,11 +80,20 @@ impl Client {
     }
 
     pub async fn post(&self, path: &str, body: impl ToString) -> Answer {
-        Answer::to(self.http.post(format!("{}{path}", self.http_url)).body(body.to_string())).await
+        Answer::to(
+            self.http
+                .post(format!("{}{path}", self.http_url))
+                .body(body.to_string()),
+        )
+        .await
     }
 
     pub async fn check(&self, call: &str) -> Answer {
-        self.post("/v1/check", json!({ "domain": "api", "attributes": attributes(call) })).await
+        self.post(
+            "/v1/check",
+            json!({ "domain": "api", "attributes": attributes(call) }),
+        )
+        .await
     }
 
     pub async fn should_rate_limit(
@@ -91,20 +115,29 @@ impl Client {
     }
 
     pub async fn metrics(&self) -> String {
-        Answer::to(self.http.get(format!("{}/metrics", self.admin_url))).await.text
+        Answer::to(self.http.get(format!("{}/metrics", self.admin_url)))
+            .await
+            .text
     }
 
     /// The sum of the series with these labels, written `name label=value …`.
     pub async fn metric(&self, query: &str) -> f64 {
         let (name, labels) = query.split_once(' ').unwrap_or((query, ""));
-        let labels: Vec<String> =
-            pairs(labels).map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+        let labels: Vec<String> = pairs(labels)
+            .map(|(label, value)| format!("{label}=\"{value}\""))
+            .collect();
         let metrics = self.metrics().await;
-        let series = metrics.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let series = metrics
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name));
         let chosen = series.filter(|line| {
-            labels.iter().all(|label| line.split(['{', ',', '}']).any(|part| part == label))
+            labels
+                .iter()
+                .all(|label| line.split(['{', ',', '}']).any(|part| part == label))
         });
-        chosen.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        chosen
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 }
 
@@ -113,7 +146,12 @@ impl Answer {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await.unwrap();
-        Self { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text }
+        Self {
+            status,
+            headers,
+            body: serde_json::from_str(&text).unwrap_or_default(),
+            text,
+        }
     }
 
     pub fn passed(&self) -> bool {
@@ -137,7 +175,8 @@ impl Answer {
     }
 
     pub fn retry_after(&self) -> Option<u64> {
-        self.header("retry-after").map(|seconds| seconds.parse().unwrap())
+        self.header("retry-after")
+            .map(|seconds| seconds.parse().unwrap())
     }
 
     /// The status, the reason and the limit that is named.
@@ -150,6 +189,8 @@ impl Answer {
     }
 
     pub fn ticket(&self) -> &str {
-        self.body["ticket"].as_str().unwrap_or_else(|| panic!("no ticket in {self:?}"))
+        self.body["ticket"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no ticket in {self:?}"))
     }
 }

@@ -38,10 +38,17 @@ impl App {
     pub async fn start() -> Arc<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let app = Arc::new(Self { port, arrivals: AtomicUsize::new(0), gate: Semaphore::new(0) });
+        let app = Arc::new(Self {
+            port,
+            arrivals: AtomicUsize::new(0),
+            gate: Semaphore::new(0),
+        });
         tokio::spawn(
-            axum::serve(listener, axum::Router::new().fallback(answer).with_state(app.clone()))
-                .into_future(),
+            axum::serve(
+                listener,
+                axum::Router::new().fallback(answer).with_state(app.clone()),
+            )
+            .into_future(),
         );
         app
     }
@@ -60,7 +67,11 @@ async fn answer(State(app): State<Arc<App>>, Query(wish): Query<Wish>) -> impl I
         app.gate.acquire().await.unwrap().forget();
     }
     let tokens = wish.tokens.map(|tokens| [("x-tokens-used", tokens)]);
-    (StatusCode::from_u16(wish.status.unwrap_or(200)).unwrap(), tokens, "from the app")
+    (
+        StatusCode::from_u16(wish.status.unwrap_or(200)).unwrap(),
+        tokens,
+        "from the app",
+    )
 }
 
 /// Replaces text that must be there.
@@ -100,23 +111,33 @@ impl Gateway {
             let keys = json!({ "keys": [{ "kty": "oct", "alg": "HS256", "k": URL_SAFE_NO_PAD.encode(SIGNING_KEY) }] });
             let keys = write(folder, "jwks.json", &keys.to_string());
             let addresses = [
-                ("0.0.0.0, port_value: 10000 ", format!("127.0.0.1, port_value: {port} ")),
-                ("port_value: 8081 ", format!("port_value: {} ", replicas[0].grpc)),
-                ("port_value: 8082 ", format!("port_value: {} ", replicas[1].grpc)),
+                (
+                    "0.0.0.0, port_value: 10000 ",
+                    format!("127.0.0.1, port_value: {port} "),
+                ),
+                (
+                    "port_value: 8081 ",
+                    format!("port_value: {} ", replicas[0].grpc),
+                ),
+                (
+                    "port_value: 8082 ",
+                    format!("port_value: {} ", replicas[1].grpc),
+                ),
                 ("port_value: 8000 ", format!("port_value: {} ", app.port)),
             ];
             let config = replaced(replaced(project_file(file), changes), &addresses)
                 .replace("/etc/envoy/jwks.json", keys.to_str().unwrap());
             let mut command = program("envoy");
-            command.args(["--disable-hot-restart", "--concurrency", "1", "-c"]).arg(write(
-                folder,
-                "envoy.yaml",
-                &config,
-            ));
+            command
+                .args(["--disable-hot-restart", "--concurrency", "1", "-c"])
+                .arg(write(folder, "envoy.yaml", &config));
             command
         });
         let envoy = envoy.listening(port);
-        within(30, "Envoy is ready", async || envoy.output().contains("starting workers")).await;
+        within(30, "Envoy is ready", async || {
+            envoy.output().contains("starting workers")
+        })
+        .await;
         Self {
             app,
             redis,
@@ -130,10 +151,12 @@ impl Gateway {
     /// `line` is a method and a path. A tenant gets a valid token.
     pub fn request(&self, line: &str, tenant: Option<&str>) -> reqwest::RequestBuilder {
         let (method, path) = line.split_once(' ').unwrap();
-        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.url));
-        tenant
-            .into_iter()
-            .fold(request, |request, tenant| request.bearer_auth(token(tenant, SIGNING_KEY)))
+        let request = self
+            .http
+            .request(method.parse().unwrap(), format!("{}{path}", self.url));
+        tenant.into_iter().fold(request, |request, tenant| {
+            request.bearer_auth(token(tenant, SIGNING_KEY))
+        })
     }
 
     pub async fn send(&self, line: &str, tenant: Option<&str>) -> Answer {
@@ -155,10 +178,19 @@ impl Gateway {
 }
 
 pub fn token(tenant: &str, key: &[u8]) -> String {
-    let parts =
-        [json!({ "alg": "HS256" }), json!({ "iss": "https://auth.example.com", "tenant": tenant })];
-    let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-    let signature =
-        Hmac::<sha2::Sha256>::new_from_slice(key).unwrap().chain_update(&signed).finalize();
-    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.into_bytes()))
+    let parts = [
+        json!({ "alg": "HS256" }),
+        json!({ "iss": "https://auth.example.com", "tenant": tenant }),
+    ];
+    let signed = parts
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
+    let signature = Hmac::<sha2::Sha256>::new_from_slice(key)
+        .unwrap()
+        .chain_update(&signed)
+        .finalize();
+    format!(
+        "{signed}.{}",
+        URL_SAFE_NO_PAD.encode(signature.into_bytes())
+    )
 }

@@ -19,11 +19,19 @@ pub const SENTINEL_PASSWORD: &str = "password-of-the-sentinels";
 pub async fn until_replicated(primary: &Redis) {
     let number_after = |label: &str| {
         let state: String = primary.run(&["INFO", "replication"]);
-        state.split(label).nth(1)?.split([',', '\r']).next()?.parse::<u64>().ok()
+        state
+            .split(label)
+            .nth(1)?
+            .split([',', '\r'])
+            .next()?
+            .parse::<u64>()
+            .ok()
     };
     let written = number_after("master_repl_offset:");
-    within(20, "the replica catches up", async || number_after("state=online,offset=") >= written)
-        .await;
+    within(20, "the replica catches up", async || {
+        number_after("state=online,offset=") >= written
+    })
+    .await;
 }
 
 /// A primary and its replica, which share a password.
@@ -78,7 +86,9 @@ impl Sentinels {
         });
         for sentinel in &sentinels {
             let knows_all = async || {
-                sentinel.run::<String>(&["INFO", "sentinel"]).contains("slaves=1,sentinels=3")
+                sentinel
+                    .run::<String>(&["INFO", "sentinel"])
+                    .contains("slaves=1,sentinels=3")
             };
             within(30, "the sentinels find each other", knows_all).await;
         }
@@ -88,9 +98,13 @@ impl Sentinels {
     /// weir's flags, with the password files in the first sentinel's folder.
     pub fn flags(&self) -> [String; 3] {
         let file = |name: &str, password: &str| {
-            write(self.sentinels[0].process.folder.path(), name, &format!("{password}\n"))
-                .display()
-                .to_string()
+            write(
+                self.sentinels[0].process.folder.path(),
+                name,
+                &format!("{password}\n"),
+            )
+            .display()
+            .to_string()
         };
         let hosts = self
             .sentinels
@@ -99,7 +113,10 @@ impl Sentinels {
             .join(",");
         [
             format!("--redis=redis+sentinel://{hosts}/main"),
-            format!("--redis-password-file={}", file("redis-password", REDIS_PASSWORD)),
+            format!(
+                "--redis-password-file={}",
+                file("redis-password", REDIS_PASSWORD)
+            ),
             format!(
                 "--redis-sentinel-password-file={}",
                 file("sentinel-password", SENTINEL_PASSWORD)
@@ -117,10 +134,15 @@ impl Sentinels {
     pub async fn fail_over(&self) {
         let old = self.primary();
         within(60, "a failover starts", async || {
-            self.sentinels[1].try_run::<()>(&["SENTINEL", "FAILOVER", "main"]).is_ok()
+            self.sentinels[1]
+                .try_run::<()>(&["SENTINEL", "FAILOVER", "main"])
+                .is_ok()
         })
         .await;
-        within(60, "the replica is promoted", async || self.primary() != old).await;
+        within(60, "the replica is promoted", async || {
+            self.primary() != old
+        })
+        .await;
     }
 }
 
@@ -140,8 +162,10 @@ impl Cluster {
             ];
             Redis::start_with(free_port(), &[&own, options].concat())
         });
-        for (place, (node, range)) in
-            nodes.iter().zip([["0", "5460"], ["5461", "10922"], ["10923", "16383"]]).enumerate()
+        for (place, (node, range)) in nodes
+            .iter()
+            .zip([["0", "5460"], ["5461", "10922"], ["10923", "16383"]])
+            .enumerate()
         {
             node.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", range[0], range[1]]);
             node.run::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(place + 1).to_string()]);
@@ -159,8 +183,10 @@ impl Cluster {
             let is_whole = |info: String| {
                 info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
             };
-            within(30, "the cluster forms", async || is_whole(node.run(&["CLUSTER", "INFO"])))
-                .await;
+            within(30, "the cluster forms", async || {
+                is_whole(node.run(&["CLUSTER", "INFO"]))
+            })
+            .await;
         }
         Self(nodes)
     }
@@ -172,7 +198,9 @@ impl Cluster {
     /// The names of a node's counters.
     pub fn counters(&self, node: usize) -> Vec<String> {
         let keys: Vec<String> = self.0[node].run(&["KEYS", "*"]);
-        keys.into_iter().filter(|key| !key.contains("{meta}")).collect()
+        keys.into_iter()
+            .filter(|key| !key.contains("{meta}"))
+            .collect()
     }
 
     /// Moves the slot of a key, and runs `meanwhile` when only one key has gone.
@@ -196,7 +224,10 @@ impl Cluster {
                 .into_iter()
                 .chain(keys.iter().map(String::as_str));
             !keys.is_empty()
-                && source.try_run::<()>(&command.collect::<Vec<_>>()).map(|()| true).unwrap()
+                && source
+                    .try_run::<()>(&command.collect::<Vec<_>>())
+                    .map(|()| true)
+                    .unwrap()
         };
         carry("1");
         meanwhile.await;
@@ -229,20 +260,29 @@ impl Wire {
             TcpListener::bind(("127.0.0.1", free_port())).await.unwrap(),
             Arc::new(WireState::default()),
         );
-        let wire = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
+        let wire = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: state.clone(),
+        };
         wire.point_at(target);
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
                 let target =
                     SocketAddr::from(([127, 0, 0, 1], state.target.load(Ordering::SeqCst) as u16));
-                let (Ok(far), number) =
-                    (TcpStream::connect(target).await, state.opened.fetch_add(1, Ordering::SeqCst))
-                else {
+                let (Ok(far), number) = (
+                    TcpStream::connect(target).await,
+                    state.opened.fetch_add(1, Ordering::SeqCst),
+                ) else {
                     continue;
                 };
-                [&near, &far].into_iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-                let ((from_near, to_near), (from_far, to_far), (out, back)) =
-                    (near.into_split(), far.into_split(), (state.clone(), state.clone()));
+                [&near, &far]
+                    .into_iter()
+                    .for_each(|socket| socket.set_nodelay(true).unwrap());
+                let ((from_near, to_near), (from_far, to_far), (out, back)) = (
+                    near.into_split(),
+                    far.into_split(),
+                    (state.clone(), state.clone()),
+                );
                 tokio::spawn(carry(from_near, to_far, move || {
                     (number >= out.deaf_below.load(Ordering::SeqCst)).then_some(0)
                 }));
@@ -270,13 +310,17 @@ impl Wire {
 
     /// The open connections still reach Redis, but its replies are lost.
     pub fn lose_replies(&self) {
-        self.state.mute_below.store(self.state.opened.load(Ordering::SeqCst), Ordering::SeqCst);
+        self.state
+            .mute_below
+            .store(self.state.opened.load(Ordering::SeqCst), Ordering::SeqCst);
     }
 
     /// The open connections carry nothing, and are not closed.
     pub fn go_half_open(&self) {
         self.lose_replies();
-        self.state.deaf_below.store(self.state.opened.load(Ordering::SeqCst), Ordering::SeqCst);
+        self.state
+            .deaf_below
+            .store(self.state.opened.load(Ordering::SeqCst), Ordering::SeqCst);
     }
 }
 

@@ -30,7 +30,10 @@ macro_rules! on_both_stores {
 pub async fn within(seconds: u64, what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let started = Instant::now();
     while !holds().await {
-        assert!(started.elapsed().as_secs() < seconds, "not within {seconds} s: {what}");
+        assert!(
+            started.elapsed().as_secs() < seconds,
+            "not within {seconds} s: {what}"
+        );
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

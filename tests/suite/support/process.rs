@@ -43,15 +43,22 @@ impl Process {
         let folder = TempDir::new().unwrap();
         let mut command = command(folder.path());
         let log = File::create(folder.path().join("output.log")).unwrap();
-        let started =
-            command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
+        let started = command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn();
         let child = started.unwrap_or_else(|error| {
             panic!(
                 "cannot start {:?}: {error}; scripts/test installs what the tests need",
                 command.get_program()
             )
         });
-        Self { child, command, folder }
+        Self {
+            child,
+            command,
+            folder,
+        }
     }
 
     pub fn listening(mut self, port: u16) -> Self {
@@ -83,7 +90,12 @@ impl Process {
     pub fn memory_mib(&self, kind: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(kind)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1024.0
     }
 
     pub fn id(&self) -> u32 {
@@ -130,11 +142,11 @@ pub fn nginx(folder: &Path, site: &str) -> Command {
         "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}} http {{ access_log off; {temporary}\n{site} }}"
     );
     let mut command = program("nginx");
-    command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(write(
-        folder,
-        "nginx.conf",
-        &config,
-    ));
+    command
+        .args(["-e", "stderr", "-p"])
+        .arg(folder)
+        .arg("-c")
+        .arg(write(folder, "nginx.conf", &config));
     command
 }
 
@@ -171,7 +183,11 @@ impl Redis {
             .windows(2)
             .find(|pair| pair[0] == "--requirepass")
             .map(|pair| pair[1].to_owned());
-        Self { process: process.listening(port), port, password }
+        Self {
+            process: process.listening(port),
+            port,
+            password,
+        }
     }
 
     /// On another loopback address, beside a server that has the same port.
@@ -186,18 +202,28 @@ impl Redis {
     /// How often it has run a command.
     pub fn calls_of(&self, command: &str) -> usize {
         let commands: String = self.run(&["INFO", "commandstats"]);
-        let counts = commands.split(&format!("cmdstat_{command}:calls=")).nth(1).unwrap();
+        let counts = commands
+            .split(&format!("cmdstat_{command}:calls="))
+            .nth(1)
+            .unwrap();
         counts.split(',').next().unwrap().parse().unwrap()
     }
 
     pub fn try_run<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
-        let password = self.password.as_deref().unwrap_or_default().replace('/', "%2F");
+        let password = self
+            .password
+            .as_deref()
+            .unwrap_or_default()
+            .replace('/', "%2F");
         let url = format!("redis://:{password}@127.0.0.1:{}", self.port);
-        redis::Cmd::new().arg(words).query(&mut redis::Client::open(url)?.get_connection()?)
+        redis::Cmd::new()
+            .arg(words)
+            .query(&mut redis::Client::open(url)?.get_connection()?)
     }
 
     pub fn run<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
-        self.try_run(words).unwrap_or_else(|error| panic!("{words:?}: {error}"))
+        self.try_run(words)
+            .unwrap_or_else(|error| panic!("{words:?}: {error}"))
     }
 }
 
@@ -215,23 +241,38 @@ impl Weir {
     }
 
     pub fn start(policy: &str, arguments: &[&str]) -> Self {
-        Self::start_on(free_port(), |folder| write(folder, "policy.yaml", policy), arguments)
+        Self::start_on(
+            free_port(),
+            |folder| write(folder, "policy.yaml", policy),
+            arguments,
+        )
     }
 
     pub fn start_on(grpc: u16, config: impl FnOnce(&Path) -> PathBuf, arguments: &[&str]) -> Self {
-        let given = arguments.iter().find(|argument| argument.starts_with("--admin="));
+        let given = arguments
+            .iter()
+            .find(|argument| argument.starts_with("--admin="));
         let given = given.map(|address| address.rsplit(':').next().unwrap().parse().unwrap());
         let (http, admin) = (free_port(), given.unwrap_or_else(free_port));
         let process = Process::start(|folder| {
             let mut command = Self::command();
-            command.arg("serve").arg("--config").arg(config(folder)).args(arguments);
+            command
+                .arg("serve")
+                .arg("--config")
+                .arg(config(folder))
+                .args(arguments);
             command
                 .env("WEIR_DRAIN_TIME", "300ms")
                 .args([format!("--grpc={grpc}"), format!("--http={http}")]);
             command.args(given.is_none().then(|| format!("--admin={admin}")));
             command
         });
-        Self { process: process.listening(admin), grpc, http, admin }
+        Self {
+            process: process.listening(admin),
+            grpc,
+            http,
+            admin,
+        }
     }
 }
 
@@ -290,7 +331,12 @@ impl Ratelimit {
             .collect();
         let process = Process::start(|folder| Self::command(program, folder, files, &all));
         Self {
-            weir: Weir { process: process.listening(grpc).listening(http), grpc, http, admin },
+            weir: Weir {
+                process: process.listening(grpc).listening(http),
+                grpc,
+                http,
+                admin,
+            },
             prometheus,
         }
     }

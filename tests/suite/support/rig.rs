@@ -23,7 +23,10 @@ pub enum StoreKind {
 }
 
 pub fn time(text: &str) -> Micros {
-    format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_microsecond() as Micros
+    format!("{text}Z")
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .as_microsecond() as Micros
 }
 
 /// Where every rig's clock starts.
@@ -42,14 +45,23 @@ impl TestStore {
 
     pub fn on(redis: Option<Redis>) -> Self {
         let clock = Clock::manual(time(NOON));
-        let memory =
-            Arc::new(MemoryStore::new(Secret::random().unwrap(), clock.clone(), DEFAULT_MAX_KEYS));
-        Self { clock, redis, memory }
+        let memory = Arc::new(MemoryStore::new(
+            Secret::random().unwrap(),
+            clock.clone(),
+            DEFAULT_MAX_KEYS,
+        ));
+        Self {
+            clock,
+            redis,
+            memory,
+        }
     }
 
     /// For one more replica.
     pub fn backend(&self) -> Backend {
-        let Some(redis) = &self.redis else { return Backend::Memory(self.memory.clone()) };
+        let Some(redis) = &self.redis else {
+            return Backend::Memory(self.memory.clone());
+        };
         let mut config = patient(redis);
         (config.clock, config.impose_clock) = (self.clock.clone(), true);
         Backend::Redis(Box::new(config))
@@ -69,10 +81,17 @@ pub fn whole(policy: &str) -> String {
         .lines()
         .find(|line| !line.is_empty())
         .map_or(0, |line| line.len() - line.trim_start().len());
-    let lines: Vec<&str> = policy.lines().map(|line| line.get(indent..).unwrap_or("")).collect();
+    let lines: Vec<&str> = policy
+        .lines()
+        .map(|line| line.get(indent..).unwrap_or(""))
+        .collect();
     format!(
         "{}{}\n",
-        if policy.contains("domain:") { "" } else { "domain: api\n" },
+        if policy.contains("domain:") {
+            ""
+        } else {
+            "domain: api\n"
+        },
         lines.join("\n")
     )
 }
@@ -85,7 +104,14 @@ pub fn settings(backend: Backend) -> Settings {
     let any = ([127, 0, 0, 1], 0).into();
     Settings {
         workers: NonZeroUsize::MIN,
-        ..Settings::new(backend, Addresses { grpc: any, http: any, admin: any })
+        ..Settings::new(
+            backend,
+            Addresses {
+                grpc: any,
+                http: any,
+                admin: any,
+            },
+        )
     }
 }
 
@@ -111,7 +137,11 @@ impl Rig {
         for _ in 0..3 {
             replicas.push(replica(policy, settings(store.backend())).await);
         }
-        Self { replicas, store, turn: Cell::new(0) }
+        Self {
+            replicas,
+            store,
+            turn: Cell::new(0),
+        }
     }
 
     pub async fn in_memory(policy: &str) -> Self {
@@ -119,7 +149,9 @@ impl Rig {
     }
 
     pub fn set_policy(&self, policy: &str) {
-        self.replicas.iter().for_each(|(server, _)| server.set_policy(parse(policy)));
+        self.replicas
+            .iter()
+            .for_each(|(server, _)| server.set_policy(parse(policy)));
     }
 
     /// Takes a time of the rig's first day, or a date and a time.
@@ -181,7 +213,11 @@ impl Rig {
         self.next().admin("POST keys", revoked).await;
         for (_, client) in &self.replicas {
             within(2, "every replica has the change", async || {
-                client.check(&format!("api_key={marker}")).await.text.contains("revoked")
+                client
+                    .check(&format!("api_key={marker}"))
+                    .await
+                    .text
+                    .contains("revoked")
             })
             .await;
         }
