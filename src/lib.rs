@@ -32,6 +32,8 @@ pub mod api;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "server")]
+mod console;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
 pub mod engine;
@@ -45,8 +47,6 @@ pub mod limiter;
 pub mod policy;
 #[cfg(feature = "server")]
 mod replay;
-#[cfg(feature = "server")]
-mod report;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
 pub mod secret;

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::target::Target;
 use super::{Outcome, chosen_domain, offline_limiter};
+use crate::console;
 use crate::engine::{self, Request};
 use crate::policy::Policy;
-use crate::report;
 use crate::time::Clock;
 
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::Context;
 use super::caller::{Caller, Source};
-use super::charges::{Companion, Counter, earned_from};
-use super::notice::{marks, told_key};
+use super::events::{marks, told_key};
+use super::gate::{Companion, Counter, earned_from};
 use super::request::{Invalid, Request};
 use crate::policy::{Allowance, AttributeId, Conditions, Domain, Kind, Limit, Plan, Route};
 use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Context;
 use super::caller::{Caller, Mismatch};
-use super::plan::{plan_enforcing_all, usage};
+use super::prepare::{plan_enforcing_all, usage};
 use super::request::{Invalid, Request};
 use crate::policy::{AttributeId, Domain};
 

@@ -3,9 +3,9 @@
 use super::Context;
 use super::attributes::Attributes;
 use super::caller::Caller;
-use super::charges::{self, Companion, Counter};
 use super::decision::Standing;
-use super::plan::Plan;
+use super::gate::{self, Companion, Counter};
+use super::prepare::Plan;
 use super::request::{Invalid, Request};
 use super::ticket::{Item, Ticket};
 use crate::policy::{AttributeId, Kind, Limit, Share, Unit};
@@ -48,7 +48,7 @@ pub fn settlement<'p>(
             None => (Mode::TakeBack, item.amount - actual),
         };
         let mut standing = Standing::new(limit, item.allowance, item.key, item.meter, 0);
-        charges::amend(&mut plan.group, &mut standing, mode, change);
+        gate::amend(&mut plan.group, &mut standing, mode, change);
         plan.decision.standings.push(standing);
         if actual > 0 {
             block_if_spent(&mut plan.group, limit, item, actual);
@@ -117,7 +117,7 @@ fn block_if_spent(group: &mut Group, limit: &Limit, item: &Item, actual: u64) {
         );
         group
             .charges
-            .extend([settled, charges::block(item.key, length, true)]);
+            .extend([settled, gate::block(item.key, length, true)]);
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::Context;
 use super::calendar::Calendar;
-use super::charges::{Counter, shard_of};
+use super::gate::{Counter, shard_of};
 use super::request::{Descriptor, Request};
 use crate::policy::{Cycle, OnFailure, Rule, TimeUnit, Tree, TreePace, TreeSettings};
 use crate::secret::Purpose;

@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::caller::Caller;
-use super::plan::LONGEST_REPORTED_TENANT;
+use super::prepare::LONGEST_REPORTED_TENANT;
 use super::request::Request;
 use crate::policy::AttributeId;
 use crate::secret::{Purpose, Secret};

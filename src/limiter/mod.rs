@@ -1,19 +1,19 @@
 //! The one path from a call through the engine and the store to its decision.
 
 mod account;
+mod activity;
 mod finish;
 mod hold;
 mod replica;
-mod steward;
+mod sync;
 mod tree;
-mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use finish::Failure;
 pub use replica::{DEFAULT_MAX_HELD, Replica};
-pub use steward::TENDING_PERIOD;
+pub use sync::TENDING_PERIOD;
 
 use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
 use crate::policy::Policy;

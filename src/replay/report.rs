@@ -7,8 +7,8 @@ use maud::html;
 
 use super::findings::{CallerTally, Findings};
 use super::logs::Reading;
+use crate::console::{Table, columns, page};
 use crate::policy::Domain;
-use crate::report::{Table, columns, page};
 use crate::time::{MILLISECOND, SECOND, timestamp};
 
 const CALLERS_SHOWN: usize = 20;

@@ -1,13 +1,13 @@
 //! A running replica: its ports, its worker threads and its upkeep.
 
+mod background;
 mod connection;
+mod fingerprint;
 mod http2;
 mod listen;
 mod reload;
-mod stamp;
 mod tls;
 mod unvectored;
-mod upkeep;
 mod worker;
 mod xds;
 
@@ -23,11 +23,11 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 
+pub use background::Probes;
 pub use connection::Port;
 pub use listen::Addresses;
 pub use reload::PolicyFiles;
 pub use tls::TlsSettings;
-pub use upkeep::Probes;
 pub use xds::{Xds, XdsSettings};
 
 use crate::api::Live;
@@ -37,10 +37,10 @@ use crate::limiter::{DEFAULT_MAX_HELD, Limiter, Replica};
 use crate::policy::Policy;
 use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
 use crate::telemetry::{Announcer, Mapper, Statsd};
+use background::{Steward, Upkeep};
 use connection::{Connections, Phase, Service};
 use listen::Listener;
 use tls::Tls;
-use upkeep::{Steward, Upkeep};
 use worker::Worker;
 
 pub const DEFAULT_MAX_CONNECTIONS: u32 = 10_000;

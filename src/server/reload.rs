@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::Signal;
 
 use super::Server;
-use super::stamp::Stamp;
+use super::fingerprint::Stamp;
 use crate::policy::{Files, Policy, PolicyError, Source, TreeSettings};
 
 /// A change is taken once it has stood for one of these.

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::connection::Port;
-use super::stamp::Stamp;
+use super::fingerprint::Stamp;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 

@@ -4,6 +4,7 @@ mod apply;
 mod charge;
 mod directory;
 mod group;
+mod local;
 mod memory;
 mod meter;
 mod redis;

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use super::{find_domain, usage};
 use crate::api::Live;
 use crate::api::http::problem::Problem;
+use crate::console::{self, Table};
 use crate::engine::Request;
 use crate::limiter::Limiter;
 use crate::policy::{Domain, Share};
-use crate::report::{self, Table};
 use crate::telemetry::{Summary, Topic};
 
 const ROWS_SHOWN: usize = 12;

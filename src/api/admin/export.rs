@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::usage::{Period, own_holdings};
-use super::{find_domain, sheet};
+use super::{csv, find_domain};
 use crate::api::Live;
 use crate::api::http::problem::Problem;
 use crate::engine::Holding;
@@ -72,7 +72,7 @@ pub async fn of_all(
     let text = pages.map(move |rows| {
         let rows = rows.map_err(|problem| problem.detail)?;
         Ok::<_, String>(match wanted.format {
-            Format::Csv => sheet::lines(&rows).map_err(|error| error.to_string())?,
+            Format::Csv => csv::lines(&rows).map_err(|error| error.to_string())?,
             Format::Json => {
                 let lines = rows.iter().map(|row| {
                     format!(
@@ -90,7 +90,7 @@ pub async fn of_all(
         })
     });
     let (content_type, head, tail) = match wanted.format {
-        Format::Csv => ("text/csv; charset=utf-8", sheet::TITLES, ""),
+        Format::Csv => ("text/csv; charset=utf-8", csv::TITLES, ""),
         Format::Json => ("application/json", "[", "\n]\n"),
     };
     let whole = stream::iter([Ok(head.into())])

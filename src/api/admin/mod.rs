@@ -1,11 +1,11 @@
 //! The admin port: metrics for anyone, and the API that openapi.yaml describes.
 
 mod console;
+mod csv;
 mod export;
 mod guard;
 mod reset;
 mod settings;
-mod sheet;
 mod usage;
 
 use axum::body::Body;

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::fit::Dearest;
 use super::name;
-use super::written::{Named, WrittenKey, WrittenTenant};
+use super::raw::{Named, WrittenKey, WrittenTenant};
 use crate::policy::allowance::Adjustment;
 use crate::policy::attribute::fold;
 use crate::policy::domain::{ByName, Domain};

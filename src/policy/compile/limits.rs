@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 use yaml_serde::Value;
 
-use super::written::{WrittenEarn, WrittenLimit};
+use super::raw::{WrittenEarn, WrittenLimit};
 use super::{conditions, name};
 use crate::policy::allowance::{Adjustment, Allowance, Cycle, Figures, Kind};
 use crate::policy::attribute::{AttributeId, AttributeType, Schema};

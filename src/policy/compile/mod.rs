@@ -3,7 +3,7 @@
 mod customers;
 mod fit;
 mod limits;
-mod written;
+mod raw;
 
 use http::HeaderName;
 
@@ -14,7 +14,7 @@ use super::domain::{ByName, Domain, HeaderStyle, Headers, OnFailure, Priority};
 use super::read::{At, Problem, Scalar, ScalarOrMap};
 use super::route::{PatternError, Route, RouteTree};
 use crate::time::{MINUTE, Micros};
-use written::{WrittenDomain, WrittenRoute, WrittenType, WrittenTypeName};
+use raw::{WrittenDomain, WrittenRoute, WrittenType, WrittenTypeName};
 
 const DEFAULT_TICKET_LIFE: Micros = 15 * MINUTE;
 const LONGEST_NAME: usize = 128;

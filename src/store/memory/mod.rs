@@ -1,8 +1,8 @@
 //! A store in this process, and optionally in a state file.
 
 mod counters;
+mod directory;
 mod journal;
-mod shelf;
 
 use std::io;
 use std::path::Path;
@@ -20,8 +20,8 @@ use super::{
 };
 use crate::secret::Secret;
 use crate::time::Clock;
+use directory::Shelf;
 use journal::{Journal, Line};
-use shelf::Shelf;
 
 pub struct MemoryStore {
     counters: Counters,

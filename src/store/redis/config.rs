@@ -15,10 +15,10 @@ use redis::{
     RedisConnectionInfo, RedisFuture, RedisResult, TlsCertificates,
 };
 
-use super::flood::Refunds;
-use super::stand_in::StandIn;
 use crate::secret::Secret;
 use crate::store::Health;
+use crate::store::local::fallback::StandIn;
+use crate::store::local::refusal_cache::Refunds;
 use crate::time::Clock;
 
 pub const DEFAULT_PREFIX: &str = "weir";

@@ -2,15 +2,13 @@
 
 mod batch;
 mod config;
+mod connection;
+mod cross_shard;
 mod directory;
 mod discovery;
-mod flood;
-mod keeper;
-mod link;
 mod names;
 mod script;
-mod spread;
-mod stand_in;
+mod topology;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,13 +21,13 @@ use tokio::time::timeout_at;
 
 pub use config::{DEFAULT_PREFIX, Login, RedisConfig, TlsFiles};
 
+use super::local::refusal_cache::{Advice, Floods};
 use super::{Group, Health, Outcome, PAGE, SHARDS, Store, StoreError, Verdict, View};
 use crate::secret::Secret;
 use crate::time::{Micros, micros};
-use flood::{Advice, Floods};
-use keeper::{Keeper, Routes};
-use link::Answer;
+use connection::Answer;
 use names::Names;
+use topology::{Keeper, Routes};
 
 /// A connection to each node, and the tasks that tend them on the runtime that started it.
 pub struct RedisStore(Arc<Inner>);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::config::Node;
+use super::connection::Link;
 use super::discovery::{Discovery, Layout};
-use super::link::Link;
 use super::names::{META, TAGS};
 use super::script::Script;
 use super::{Estimate, Inner};

@@ -2,8 +2,8 @@
 
 use super::Context;
 use super::caller::{Caller, KeyStatus, Mismatch};
-use super::charges::{self, Counter};
 use super::decision::{Cause, Coverage, Decision, Refusal, Standing};
+use super::gate::{self, Counter};
 use super::request::{Intent, Invalid, Request};
 use super::who::Who;
 use crate::policy::{AttributeId, Kind, Limit, LimitMode, OnFailure, Unit};
@@ -186,7 +186,7 @@ fn fill<'p>(
                 standing.is_settled =
                     limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
                 standing.open = request.will_finish && standing.is_settled;
-                charges::check(
+                gate::check(
                     &mut plan.group,
                     &mut standing,
                     context,
@@ -195,10 +195,10 @@ fn fill<'p>(
                 )?;
             }
             Intent::Charge => {
-                charges::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)
+                gate::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)
             }
             Intent::Refund => {
-                charges::amend(&mut plan.group, &mut standing, Mode::Refund, usage.amount)
+                gate::amend(&mut plan.group, &mut standing, Mode::Refund, usage.amount)
             }
         }
         if is_quota

@@ -1,0 +1,4 @@
+//! What a replica decides without asking Redis.
+
+pub(super) mod fallback;
+pub(super) mod refusal_cache;
