@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{body, headers, patience, report_life};
+use super::{body, headers, max_wait, report_life};
 use crate::engine::{Decision, Request};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::proto::weir::v1::{
@@ -25,7 +25,7 @@ pub async fn check(
     deadline: Deadline,
 ) -> Answer<CheckResponse> {
     let mut request = request(&call.domain, &call.attributes);
-    (request.hits, request.patience) = (call.hits.unwrap_or(1), patience(call.max_delay_ms));
+    (request.hits, request.max_wait) = (call.hits.unwrap_or(1), max_wait(call.max_delay_ms));
     Ok(response(limiter.check(&request, deadline).await))
 }
 

@@ -8,7 +8,7 @@ use prost_types::{Struct, Value};
 use tonic::Status;
 
 use super::{body, headers, tree};
-use crate::engine::{Decision, MAX_DESCRIPTORS, Request, Standing};
+use crate::engine::{Decision, LimitStatus, MAX_DESCRIPTORS, Request};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::policy::{TimeUnit, TreePace};
 use crate::proto::envoy::config::core::v3::HeaderValue;
@@ -143,7 +143,7 @@ fn status(decision: &Decision, descriptor: usize) -> DescriptorStatus {
     let own = decision
         .limits()
         .filter(|each| descriptor < MAX_DESCRIPTORS && each.descriptors >> descriptor & 1 == 1);
-    let Some(tightest) = Standing::tightest(own) else {
+    let Some(tightest) = LimitStatus::tightest(own) else {
         return DescriptorStatus {
             code: Code::Ok.into(),
             ..DescriptorStatus::default()

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::engine::{Decision, Standing};
+use crate::engine::{Decision, LimitStatus};
 use crate::policy::{HeaderStyle, IetfDraft, Kind};
 use crate::time::{SECOND, whole_seconds};
 
@@ -14,7 +14,8 @@ pub fn of(decision: &Decision) -> impl Iterator<Item = (Bytes, Bytes)> + use<> {
         text: String::with_capacity(256),
         starts: Vec::with_capacity(4),
     };
-    if let (Some(domain), Some(tightest)) = (decision.domain, Standing::tightest(decision.limits()))
+    if let (Some(domain), Some(tightest)) =
+        (decision.domain, LimitStatus::tightest(decision.limits()))
     {
         match domain.headers.ietf {
             IetfDraft::None => {}
@@ -89,8 +90,8 @@ impl Writer {
     fn list<'d, 'p: 'd>(
         &mut self,
         name: &'static str,
-        limits: impl Iterator<Item = &'d Standing<'p>>,
-        parameters: impl Fn(&mut Self, &Standing),
+        limits: impl Iterator<Item = &'d LimitStatus<'p>>,
+        parameters: impl Fn(&mut Self, &LimitStatus),
     ) {
         for (index, standing) in limits.enumerate() {
             if index == 0 {
@@ -130,7 +131,7 @@ impl Writer {
         &mut self,
         [limit, remaining, reset]: [&'static str; 3],
         decision: &Decision,
-        tightest: &Standing,
+        tightest: &LimitStatus,
     ) {
         self.start(limit).number("", tightest.count());
         for standing in decision.limits() {
@@ -143,7 +144,7 @@ impl Writer {
         self.start(reset).number("", whole_seconds(tightest.reset));
     }
 
-    fn github(&mut self, decision: &Decision, tightest: &Standing) {
+    fn github(&mut self, decision: &Decision, tightest: &LimitStatus) {
         self.start("x-ratelimit-limit").number("", tightest.size);
         self.start("x-ratelimit-remaining")
             .number("", tightest.remaining);
@@ -170,7 +171,7 @@ impl Writer {
 }
 
 /// The headers can state only whole seconds.
-fn window_seconds(standing: &Standing) -> Option<u64> {
+fn window_seconds(standing: &LimitStatus) -> Option<u64> {
     standing
         .allowance
         .period()

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use crate::engine::Patience;
+use crate::engine::MaxWait;
 use crate::limiter::{Deadline, Limiter};
 use crate::time::{HOUR, MILLISECOND, Micros, SECOND};
 
@@ -32,9 +32,9 @@ pub const MAX_CALL_BYTES: usize = 1 << 20;
 /// A limiter that a new policy can replace between calls.
 pub type Live = Arc<ArcSwap<Limiter>>;
 
-fn patience(max_delay_ms: Option<u64>) -> Patience {
-    max_delay_ms.map_or(Patience::Waits(Micros::MAX), |most| {
-        Patience::Queues(most.saturating_mul(MILLISECOND))
+fn max_wait(max_delay_ms: Option<u64>) -> MaxWait {
+    max_delay_ms.map_or(MaxWait::Waits(Micros::MAX), |most| {
+        MaxWait::Queues(most.saturating_mul(MILLISECOND))
     })
 }
 

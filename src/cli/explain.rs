@@ -51,7 +51,7 @@ pub async fn run(
             target.send(request.json(&call)).await?.json().await?
         }
     };
-    for table in report::explanation(&explanation)
+    for table in console::explanation(&explanation)
         .iter()
         .filter(|table| !table.is_empty())
     {

@@ -250,7 +250,7 @@ fn compare(expected: &Expected, decision: &Decision, is_last: bool) -> Result<()
     }
     for (name, count) in expected.remaining.iter().filter(|_| is_last) {
         let standing = decision
-            .standings()
+            .statuses()
             .iter()
             .find(|standing| standing.limit.name == **name);
         differs(

@@ -8,7 +8,7 @@ use super::events::{marks, told_key};
 use super::gate::{Companion, Counter, earned_from};
 use super::request::{Invalid, Request};
 use crate::policy::{Allowance, AttributeId, Conditions, Domain, Kind, Limit, Plan, Route};
-use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome};
+use crate::store::{Charge, Formula, Group, Key, MAX_AMOUNT, Meter, Mode, Outcome};
 use crate::time::Micros;
 
 /// One count of one limit.
@@ -20,7 +20,7 @@ pub struct Holding<'p> {
     pub allowance: Allowance,
     key: Key,
     meter: Meter,
-    earned: Option<(Charge, Link)>,
+    earned: Option<(Charge, Formula)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,7 +119,7 @@ impl Holding<'_> {
         let look = |key| Charge::new(key, self.meter, Mode::Observe, 0, self.allowance.size());
         let mut charges = vec![look(Companion::Overage.of(self.key))];
         charges.extend(self.earned.map(|(source, _)| source));
-        charges.push(look(self.key).linked(self.earned.map_or(Link::None, |(_, link)| link)));
+        charges.push(look(self.key).linked(self.earned.map_or(Formula::None, |(_, link)| link)));
         Group::of(charges)
     }
 

@@ -1,17 +1,17 @@
 //! Completes a planned decision from the store's readings.
 
-use super::decision::{Cause, Decision, Refusal, Standing};
+use super::decision::{Cause, Decision, LimitStatus, Refusal};
 use crate::policy::{Kind, Share};
-use crate::store::{Group, Link, Meter, Mode, Outcome, Reading, Verdict};
+use crate::store::{Formula, Group, Meter, Mode, Outcome, Reading, Verdict};
 use crate::time::{Micros, SECOND};
 
 pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
-    read_standings(decision, outcome);
+    read_statuses(decision, outcome);
     let mut refusals = Vec::new();
-    for standing in &mut decision.standings {
+    for status in &mut decision.statuses {
         let (Some(charge), Some(reading)) = (
-            group.charges.get(standing.charge),
-            outcome.readings.get(standing.charge),
+            group.charges.get(status.charge),
+            outcome.readings.get(status.charge),
         ) else {
             continue;
         };
@@ -20,42 +20,37 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
         }
         if outcome.verdict == Verdict::Admitted {
             // A call's turn comes when the bucket has drained to its burst.
-            decision.delay =
-                decision
-                    .delay
-                    .max(time_to_drain(standing.meter, reading, standing.size));
+            decision.delay = decision
+                .delay
+                .max(time_to_drain(status.meter, reading, status.size));
             continue;
         }
-        let block = standing
+        let block = status
             .block
             .and_then(|index| outcome.readings.get(index))
             .filter(|block| block.used > 0);
         let cause = match block {
             Some(block) if !block.fits => Cause::Blocked,
-            _ if !reading.fits => cause(standing, reading),
+            _ if !reading.fits => cause(status, reading),
             _ => continue,
         };
         let own_wait = match charge.terms.link {
             _ if reading.fits => 0,
             // By then the caller may be past its fair share.
-            Link::Otherwise(slack) => reading.reset.max(time_to_drain(
-                standing.meter,
+            Formula::Otherwise(slack) => reading.reset.max(time_to_drain(
+                status.meter,
                 reading,
-                slack.saturating_sub(standing.amount.max(1)),
+                slack.saturating_sub(status.amount.max(1)),
             )),
             _ => reading.reset,
         };
-        standing.reset = own_wait.max(block.map_or(0, |block| block.reset));
-        standing.remaining = if block.is_some() {
-            0
-        } else {
-            standing.remaining
-        };
-        standing.refused = true;
-        let retry_after = (standing.amount <= reading.ceiling).then_some(standing.reset);
+        status.reset = own_wait.max(block.map_or(0, |block| block.reset));
+        status.remaining = if block.is_some() { 0 } else { status.remaining };
+        status.refused = true;
+        let retry_after = (status.amount <= reading.ceiling).then_some(status.reset);
         refusals.push(Refusal {
             cause,
-            limit: Some(standing.limit),
+            limit: Some(status.limit),
             retry_after,
             detail: None,
         });
@@ -78,27 +73,27 @@ pub fn decide(decision: &mut Decision<'_>, group: &Group, outcome: &Outcome) {
 }
 
 /// Fills in where the caller stands, whatever the verdict.
-pub fn read_standings(decision: &mut Decision<'_>, outcome: &Outcome) {
+pub fn read_statuses(decision: &mut Decision<'_>, outcome: &Outcome) {
     (decision.now, decision.degraded) = (outcome.now, outcome.fault.is_some());
-    for standing in &mut decision.standings {
-        let Some(reading) = outcome.readings.get(standing.charge) else {
+    for status in &mut decision.statuses {
+        let Some(reading) = outcome.readings.get(status.charge) else {
             continue;
         };
-        if standing.limit.earn.is_some() {
-            standing.size = standing.size.max(reading.ceiling);
+        if status.limit.earn.is_some() {
+            status.size = status.size.max(reading.ceiling);
         }
-        (standing.used, standing.local) = (reading.used, reading.local);
-        standing.remaining = standing
+        (status.used, status.local) = (reading.used, reading.local);
+        status.remaining = status
             .size
             .min(reading.ceiling)
             .saturating_sub(reading.used);
-        standing.reset = reading.reset;
+        status.reset = reading.reset;
     }
 }
 
 /// The decision for a route that fails closed.
 pub fn unavailable(decision: &mut Decision<'_>) {
-    decision.standings.clear();
+    decision.statuses.clear();
     decision.degraded = true;
     decision.refusal = Some(Refusal {
         cause: Cause::StoreFailure,
@@ -108,13 +103,13 @@ pub fn unavailable(decision: &mut Decision<'_>) {
     });
 }
 
-fn cause(standing: &Standing, reading: &Reading) -> Cause {
-    let sheds = standing.limit.shed.iter().any(|share| *share != Share::ALL)
-        || !standing.limit.fair.is_empty();
-    let has_room_for_others = reading.used + standing.amount.max(1) <= standing.allowance.ceiling();
-    match standing.allowance.kind {
-        _ if standing.amount > reading.ceiling => Cause::TooLarge,
-        _ if standing.limit.capacity || (sheds && has_room_for_others) => Cause::Shed,
+fn cause(status: &LimitStatus, reading: &Reading) -> Cause {
+    let sheds =
+        status.limit.shed.iter().any(|share| *share != Share::ALL) || !status.limit.fair.is_empty();
+    let has_room_for_others = reading.used + status.amount.max(1) <= status.allowance.ceiling();
+    match status.allowance.kind {
+        _ if status.amount > reading.ceiling => Cause::TooLarge,
+        _ if status.limit.capacity || (sheds && has_room_for_others) => Cause::Shed,
         Kind::Concurrent { .. } => Cause::Concurrency,
         Kind::Quota { .. } => Cause::Quota,
         _ => Cause::Rate,

@@ -29,7 +29,7 @@ pub struct Decision<'p> {
     pub now: Micros,
     /// Set if a quota was counted for a tenant.
     pub tenant: Option<Vec<u8>>,
-    pub(super) standings: Vec<Standing<'p>>,
+    pub(super) statuses: Vec<LimitStatus<'p>>,
 }
 
 impl<'p> Decision<'p> {
@@ -57,20 +57,20 @@ impl<'p> Decision<'p> {
     pub fn absorb(&mut self, trial: Self) {
         match trial.refusal {
             Some(refusal) => self.would_refuse = Some(refusal.into()),
-            None => self.standings.extend(trial.standings),
+            None => self.statuses.extend(trial.statuses),
         }
     }
 
     /// The limits that the caller may know about.
-    pub fn limits(&self) -> impl Iterator<Item = &Standing<'p>> + Clone {
-        self.standings
+    pub fn limits(&self) -> impl Iterator<Item = &LimitStatus<'p>> + Clone {
+        self.statuses
             .iter()
             .filter(|each| each.limit.is_public() && !each.allowance.is_unlimited())
     }
 
     /// Every limit that was counted, capacity and unlimited quotas too.
-    pub fn standings(&self) -> &[Standing<'p>] {
-        &self.standings
+    pub fn statuses(&self) -> &[LimitStatus<'p>] {
+        &self.statuses
     }
 }
 
@@ -87,7 +87,7 @@ pub enum Coverage {
 
 /// Where the caller stands with one limit.
 #[derive(Clone, Debug)]
-pub struct Standing<'p> {
+pub struct LimitStatus<'p> {
     pub limit: &'p Limit,
     pub allowance: Allowance,
     /// The descriptors whose keys the limit reads, one bit each.
@@ -115,7 +115,7 @@ pub struct Standing<'p> {
     pub(super) own_slots: Option<Key>,
 }
 
-impl<'p> Standing<'p> {
+impl<'p> LimitStatus<'p> {
     pub(super) fn new(
         limit: &'p Limit,
         allowance: Allowance,
@@ -161,8 +161,8 @@ impl<'p> Standing<'p> {
     }
 
     /// The one to report where there is room for only one.
-    pub fn tightest<'s>(standings: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
-        standings.min_by_key(|each| {
+    pub fn tightest<'s>(statuses: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
+        statuses.min_by_key(|each| {
             (
                 !each.refused,
                 if each.refused { 0 } else { each.remaining },

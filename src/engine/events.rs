@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::decision::{Decision, Standing};
+use super::decision::{Decision, LimitStatus};
 use crate::policy::{Allowance, AttributeId, Kind, Limit};
 use crate::secret::{Purpose, Secret};
 use crate::store::{Charge, Consumer, Group, Key, MAX_AMOUNT, Meter, Mode};
@@ -76,30 +76,30 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
     let Some(domain) = decision.domain else {
         return;
     };
-    let quotas = decision.standings.iter().filter(|each| {
+    let quotas = decision.statuses.iter().filter(|each| {
         each.amount > 0
             && !each.limit.is_observed()
             && matches!(each.allowance.kind, Kind::Quota { .. })
     });
-    let tenant_of = |standing: &Standing| {
+    let tenant_of = |status: &LimitStatus| {
         decision
             .tenant
             .as_ref()
-            .filter(|_| standing.limit.per.contains(&AttributeId::TENANT))
+            .filter(|_| status.limit.per.contains(&AttributeId::TENANT))
     };
 
     // A note for the longest quota outlasts any for the others, and the broadest count needs fewest.
     let of_tenant = quotas
         .clone()
-        .filter_map(|standing| Some((standing, tenant_of(standing)?)));
-    if let Some((standing, tenant)) = of_tenant.max_by_key(|(each, _)| (each.allowance.period(), each.used / each.amount))
+        .filter_map(|status| Some((status, tenant_of(status)?)));
+    if let Some((status, tenant)) = of_tenant.max_by_key(|(each, _)| (each.allowance.period(), each.used / each.amount))
         // The time's last digits serve as dice.
-        && decision.now.is_multiple_of(standing.used / standing.amount / SURE_NOTES + 1)
+        && decision.now.is_multiple_of(status.used / status.amount / SURE_NOTES + 1)
     {
         let consumer = Consumer {
             tenant: tenant.clone(),
             plan: decision.named_plan.map(|plan| plan.name.clone()),
-            until: decision.now + 3 * standing.allowance.period().unwrap_or(0),
+            until: decision.now + 3 * status.allowance.period().unwrap_or(0),
         };
         emit(Notice::Consumer {
             domain: domain.name.clone(),
@@ -107,16 +107,16 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
         });
     }
 
-    for standing in quotas {
-        let Standing {
+    for status in quotas {
+        let LimitStatus {
             limit,
             allowance,
             used,
             size,
             amount,
             ..
-        } = *standing;
-        let added = if standing.local {
+        } = *status;
+        let added = if status.local {
             amount.saturating_mul(replicas)
         } else {
             amount
@@ -125,7 +125,7 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
             .filter(|(_, mark)| (used.saturating_sub(added) + 1..=used).contains(mark))
         {
             let tenant =
-                tenant_of(standing).map(|tenant| String::from_utf8_lossy(tenant).into_owned());
+                tenant_of(status).map(|tenant| String::from_utf8_lossy(tenant).into_owned());
             let event = QuotaEvent {
                 event,
                 domain: domain.name.clone(),
@@ -135,19 +135,11 @@ pub fn notices(decision: &Decision<'_>, replicas: u64, mut emit: impl FnMut(Noti
                 used,
                 quota: size,
             };
-            let told = |mode| {
-                Charge::new(
-                    told_key(standing.key, threshold),
-                    standing.meter,
-                    mode,
-                    1,
-                    1,
-                )
-            };
+            let told =
+                |mode| Charge::new(told_key(status.key, threshold), status.meter, mode, 1, 1);
             // A replica's own share only suggests a crossing, which the store has to confirm.
-            let still_below =
-                Charge::new(standing.key, standing.meter, Mode::Observe, 0, threshold);
-            let charges = if standing.local {
+            let still_below = Charge::new(status.key, status.meter, Mode::Observe, 0, threshold);
+            let charges = if status.local {
                 vec![still_below, told(Mode::Trip)]
             } else {
                 vec![told(Mode::Enforce)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Context;
 use super::caller::{Caller, Mismatch};
-use super::prepare::{plan_enforcing_all, usage};
+use super::prepare::{prepare_enforcing_all, usage};
 use super::request::{Invalid, Request};
 use crate::policy::{AttributeId, Domain};
 
@@ -56,7 +56,7 @@ pub fn explain(
             remaining: None,
         })
     });
-    let refusal = plan_enforcing_all(context, request)
+    let refusal = prepare_enforcing_all(context, request)
         .0
         .decision
         .refusal

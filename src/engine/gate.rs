@@ -4,11 +4,11 @@ use crc::{CRC_16_ARC, Crc, Table};
 
 use super::Context;
 use super::caller::Caller;
-use super::decision::{Cause, Refusal, Standing};
-use super::request::Patience;
+use super::decision::{Cause, LimitStatus, Refusal};
+use super::request::MaxWait;
 use crate::policy::{Allowance, AttributeId, Cycle, Kind, Limit, Priority, Share, WindowStyle};
 use crate::secret::Purpose;
-use crate::store::{Charge, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Stake};
+use crate::store::{Charge, ChargeClass, Formula, Group, Key, MAX_AMOUNT, Meter, Mode};
 use crate::time::{Micros, SECOND};
 
 /// The records that accompany a limit's counter. These numbers are part of the stored format.
@@ -136,50 +136,46 @@ pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
     (u32::from(checksum.finalize()).wrapping_mul(0x9e37_79b1) >> 16) as usize
 }
 
-fn stake(group: &mut Group, first: usize, standing: &Standing) {
-    let stake = match standing.allowance.kind {
-        _ if standing.limit.capacity => Stake::Capacity,
-        Kind::Quota { .. } => Stake::Quota,
-        _ => Stake::Plain,
+fn class(group: &mut Group, first: usize, status: &LimitStatus) {
+    let class = match status.allowance.kind {
+        _ if status.limit.capacity => ChargeClass::Capacity,
+        Kind::Quota { .. } => ChargeClass::Quota,
+        _ => ChargeClass::Plain,
     };
     for charge in group.charges.iter_mut().skip(first) {
-        charge.stake = stake;
-        charge.is_volatile |= standing.is_settled
-            || standing.limit.earn.is_some()
-            || standing.allowance.kind == Kind::Utilisation;
+        charge.class = class;
+        charge.is_volatile |= status.is_settled
+            || status.limit.earn.is_some()
+            || status.allowance.kind == Kind::Utilisation;
     }
 }
 
 /// Adds the charges with which a limit decides a call, unless no store is needed to refuse it.
 pub fn check<'p>(
     group: &mut Group,
-    standing: &mut Standing<'p>,
+    status: &mut LimitStatus<'p>,
     context: Context,
     caller: &Caller,
-    patience: Patience,
+    max_wait: MaxWait,
 ) -> Result<(), Refusal<'p>> {
-    let Standing {
+    let LimitStatus {
         limit,
         allowance,
         key,
         meter,
         ..
-    } = *standing;
+    } = *status;
     let share = limit.share_for(caller.priority);
-    let (wait, longest_wait) = match patience {
-        Patience::Waits(wait) => (wait, limit.max_delay),
-        Patience::Queues(wait) => (wait, limit.max_queue),
+    let (wait, longest_wait) = match max_wait {
+        MaxWait::Waits(wait) => (wait, limit.max_delay),
+        MaxWait::Queues(wait) => (wait, limit.max_queue),
     };
     let ceiling = share.of(allowance.ceiling_with_delay(wait.min(longest_wait)));
     if allowance.kind == Kind::Utilisation {
-        standing.amount = 0;
+        status.amount = 0;
     }
-    let amount = standing.amount;
-    refuse_outright(
-        standing,
-        ceiling,
-        allowance.ceiling_with_delay(longest_wait),
-    )?;
+    let amount = status.amount;
+    refuse_outright(status, ceiling, allowance.ceiling_with_delay(longest_wait))?;
 
     let first = group.charges.len();
     let mut charge = Charge::new(key, meter, Mode::Enforce, amount, ceiling);
@@ -190,62 +186,64 @@ pub fn check<'p>(
         charge = charge.linked(link);
     } else if !limit.fair.is_empty() && caller.priority != Priority::Critical {
         let (own, _) = self::key(context, caller, limit, 0, &limit.fair);
-        charge = charge.linked(Link::Otherwise(share_fairly(group, standing, own, ceiling)));
+        charge = charge.linked(Formula::Otherwise(share_fairly(
+            group, status, own, ceiling,
+        )));
     }
-    standing.open |= matches!(meter, Meter::Slots { .. }) && amount > 0;
-    standing.charge = group.charges.len();
+    status.open |= matches!(meter, Meter::Slots { .. }) && amount > 0;
+    status.charge = group.charges.len();
     group.charges.push(charge);
 
     // Calls whose outcome is unknown may fill a limit, but only a known outcome sets off its block.
     if let Some(length) = limit.block_for {
-        standing.block = Some(group.charges.len());
+        status.block = Some(group.charges.len());
         group
             .charges
             .push(block(key, length, limit.outcome.is_none()));
     }
     if allowance.overage() > 0 {
         // The overage has to follow the count directly.
-        if standing.block.is_some() {
+        if status.block.is_some() {
             group
                 .charges
                 .push(Charge::new(key, meter, Mode::Observe, 0, 0));
         }
-        group.charges.push(overage(standing, Mode::Record, amount));
+        group.charges.push(overage(status, Mode::Record, amount));
     }
-    stake(group, first, standing);
+    class(group, first, status);
     Ok(())
 }
 
 /// A look at the count from which an allowance is earned, and the link for the charge after it.
-pub fn earned_from(context: Context, caller: &Caller, limit: &Limit) -> Option<(Charge, Link)> {
+pub fn earned_from(context: Context, caller: &Caller, limit: &Limit) -> Option<(Charge, Formula)> {
     let earn = limit.earn?;
     let source = caller.domain.limit(earn.from)?;
     let Counter { key, meter, .. } = Counter::of(context, caller, source, caller.allowance(source));
     Some((
         Charge::new(key, meter, Mode::Observe, 0, 0),
-        Link::Earned(earn.each),
+        Formula::Earned(earn.each),
     ))
 }
 
 /// Adds the charges that change a count without deciding anything.
-pub fn amend(group: &mut Group, standing: &mut Standing, mode: Mode, amount: u64) {
-    standing.amount = if matches!(mode, Mode::Record | Mode::TopUp) {
+pub fn amend(group: &mut Group, status: &mut LimitStatus, mode: Mode, amount: u64) {
+    status.amount = if matches!(mode, Mode::Record | Mode::TopUp) {
         amount
     } else {
         0
     };
-    standing.charge = group.charges.len();
+    status.charge = group.charges.len();
     group.charges.push(Charge::new(
-        standing.key,
-        standing.meter,
+        status.key,
+        status.meter,
         mode,
         amount,
-        standing.allowance.ceiling(),
+        status.allowance.ceiling(),
     ));
-    if standing.allowance.overage() > 0 {
-        group.charges.push(overage(standing, mode, amount));
+    if status.allowance.overage() > 0 {
+        group.charges.push(overage(status, mode, amount));
     }
-    stake(group, standing.charge, standing);
+    class(group, status.charge, status);
 }
 
 /// Refuses while the block lasts. If `trips`, it starts when the charge before it does not fit.
@@ -260,23 +258,23 @@ pub fn block(counter: Key, length: Micros, trips: bool) -> Charge {
     )
 }
 
-fn overage(standing: &Standing, mode: Mode, amount: u64) -> Charge {
-    let key = Companion::Overage.of(standing.key);
-    Charge::new(key, standing.meter, mode, amount, 0).linked(Link::Excess(standing.allowance.count))
+fn overage(status: &LimitStatus, mode: Mode, amount: u64) -> Charge {
+    let key = Companion::Overage.of(status.key);
+    Charge::new(key, status.meter, mode, amount, 0).linked(Formula::Excess(status.allowance.count))
 }
 
 /// `ceiling` is this call's, and `widest` that of the most patient call of the highest priority.
 fn refuse_outright<'p>(
-    standing: &Standing<'p>,
+    status: &LimitStatus<'p>,
     ceiling: u64,
     widest: u64,
 ) -> Result<(), Refusal<'p>> {
-    let Standing {
+    let LimitStatus {
         limit,
         allowance,
         amount,
         ..
-    } = *standing;
+    } = *status;
     let is_open_ended = limit.earn.is_some() || allowance.is_unlimited();
     let most =
         if is_open_ended { u64::MAX } else { widest }.min(limit.max_per_call.unwrap_or(u64::MAX));
@@ -303,10 +301,10 @@ fn refuse_outright<'p>(
 
 /// Adds charges of which the last fits if the caller is within an equal share of the limit, and
 /// returns the ceiling for callers who are not.
-fn share_fairly(group: &mut Group, standing: &mut Standing, own: Key, ceiling: u64) -> u64 {
-    let Standing {
+fn share_fairly(group: &mut Group, status: &mut LimitStatus, own: Key, ceiling: u64) -> u64 {
+    let LimitStatus {
         key, meter, amount, ..
-    } = *standing;
+    } = *status;
     let is_slots = matches!(meter, Meter::Slots { .. });
     let slack = (ceiling
         - if is_slots {
@@ -316,7 +314,7 @@ fn share_fairly(group: &mut Group, standing: &mut Standing, own: Key, ceiling: u
         }
         .of(ceiling))
     .max(amount);
-    standing.own_slots = is_slots.then_some(own);
+    status.own_slots = is_slots.then_some(own);
     group.charges.extend([
         Charge::new(
             Companion::Seen.of(own),
@@ -333,12 +331,12 @@ fn share_fairly(group: &mut Group, standing: &mut Standing, own: Key, ceiling: u
             MAX_AMOUNT,
         ),
         if is_slots {
-            Charge::new(own, meter, Mode::Record, amount, ceiling).linked(Link::Split)
+            Charge::new(own, meter, Mode::Record, amount, ceiling).linked(Formula::Split)
         } else {
             // Weighing each call by the number of sharers drains the bucket at one share of its
             // rate. Refused calls count here, so that a looping caller stands out at once.
             Charge::new(own, meter, Mode::Sample, amount, ceiling - slack)
-                .linked(Link::Times(FAIR_BURST))
+                .linked(Formula::Times(FAIR_BURST))
         },
     ]);
     slack

@@ -18,12 +18,12 @@ mod tree;
 mod who;
 
 pub use account::{Holding, Spent, Usage, holdings, terms};
-pub use decide::{decide, read_standings, unavailable};
-pub use decision::{Cause, Coverage, Decision, Refusal, Standing};
+pub use decide::{decide, read_statuses, unavailable};
+pub use decision::{Cause, Coverage, Decision, LimitStatus, Refusal};
 pub use events::{Event, Notice, first_refusal, notices};
 pub use explain::{Explanation, explain};
-pub use prepare::{LONGEST_REPORTED_TENANT, Plan, plan, plan_enforcing_all};
-pub use request::{Intent, Invalid, MAX_DESCRIPTORS, Patience, Request};
+pub use prepare::{LONGEST_REPORTED_TENANT, PendingDecision, prepare, prepare_enforcing_all};
+pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MaxWait, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};
 pub use tree::{TreeDecision, TreeStatus, decide_tree, plan_tree};

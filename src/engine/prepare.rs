@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::caller::{Caller, KeyStatus, Mismatch};
-use super::decision::{Cause, Coverage, Decision, Refusal, Standing};
+use super::decision::{Cause, Coverage, Decision, LimitStatus, Refusal};
 use super::gate::{self, Counter};
 use super::request::{Intent, Invalid, Request};
 use super::who::Who;
@@ -15,26 +15,26 @@ pub const LONGEST_REPORTED_TENANT: usize = 256;
 /// A decision that still lacks its readings, and the charges that will get them. With no charges
 /// the decision is final.
 #[derive(Debug, Default)]
-pub struct Plan<'p> {
+pub struct PendingDecision<'p> {
     pub decision: Decision<'p>,
     pub group: Group,
     /// The same for the observed limits, to be tried if the call passes.
     pub trial: Option<Box<Self>>,
 }
 
-impl Plan<'_> {
+impl PendingDecision<'_> {
     pub fn may_delay(&self) -> bool {
         self.decision
-            .standings
+            .statuses
             .iter()
-            .any(|standing| standing.limit.max_delay > 0)
+            .any(|status| status.limit.max_delay > 0)
     }
 }
 
-pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
+pub fn prepare<'p>(context: Context<'p, '_>, request: &Request<'_>) -> PendingDecision<'p> {
     let only = (request.intent == Intent::Check).then_some(LimitMode::Enforce);
     let caller = identify(context, request);
-    let mut plan = plan_limits(context, request, &caller, only);
+    let mut plan = prepare_limits(context, request, &caller, only);
     let Some(domain) = plan
         .decision
         .domain
@@ -43,7 +43,7 @@ pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
         return plan;
     };
 
-    let mut trial = plan_limits(context, request, &caller, Some(LimitMode::Observe));
+    let mut trial = prepare_limits(context, request, &caller, Some(LimitMode::Observe));
     trial.group.falls_back = false;
     plan.decision.coverage = plan.decision.coverage.max(trial.decision.coverage);
     plan.trial = Some(trial.into());
@@ -58,13 +58,13 @@ pub fn plan<'p>(context: Context<'p, '_>, request: &Request<'_>) -> Plan<'p> {
 }
 
 /// The plan if every limit were enforced, and who the caller is.
-pub fn plan_enforcing_all<'p>(
+pub fn prepare_enforcing_all<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
-) -> (Plan<'p>, Option<Who>) {
+) -> (PendingDecision<'p>, Option<Who>) {
     let caller = identify(context, request);
     (
-        plan_limits(context, request, &caller, None),
+        prepare_limits(context, request, &caller, None),
         caller.ok().flatten().as_ref().and_then(Who::of),
     )
 }
@@ -82,13 +82,13 @@ fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Iden
     }
 }
 
-fn plan_limits<'p>(
+fn prepare_limits<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
     caller: &Identified<'p, '_>,
     only: Option<LimitMode>,
-) -> Plan<'p> {
-    let mut plan = Plan::default();
+) -> PendingDecision<'p> {
+    let mut plan = PendingDecision::default();
     plan.decision.now = context.now;
     let filled = match caller {
         Ok(Some(caller)) => fill(&mut plan, context, request, caller, only),
@@ -101,7 +101,7 @@ fn plan_limits<'p>(
     if let Err(refusal) = filled {
         plan.decision.refusal = Some(refusal);
         plan.decision.coverage = Coverage::Matched;
-        plan.decision.standings.clear();
+        plan.decision.statuses.clear();
         plan.group.charges.clear();
     }
     plan
@@ -114,7 +114,7 @@ impl From<Invalid> for Refusal<'_> {
 }
 
 fn fill<'p>(
-    plan: &mut Plan<'p>,
+    plan: &mut PendingDecision<'p>,
     context: Context<'p, '_>,
     request: &Request<'_>,
     caller: &Caller<'p, '_>,
@@ -179,27 +179,23 @@ fn fill<'p>(
         plan.group
             .inputs
             .extend((context.secret_is_provisional && is_quota).then_some((key, input)));
-        let mut standing = Standing::new(limit, allowance, key, meter, usage.amount);
-        standing.descriptors = usage.descriptors;
+        let mut status = LimitStatus::new(limit, allowance, key, meter, usage.amount);
+        status.descriptors = usage.descriptors;
         match usage.intent {
             Intent::Check => {
-                standing.is_settled =
+                status.is_settled =
                     limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
-                standing.open = request.will_finish && standing.is_settled;
+                status.open = request.will_finish && status.is_settled;
                 gate::check(
                     &mut plan.group,
-                    &mut standing,
+                    &mut status,
                     context,
                     caller,
-                    request.patience,
+                    request.max_wait,
                 )?;
             }
-            Intent::Charge => {
-                gate::amend(&mut plan.group, &mut standing, Mode::Record, usage.amount)
-            }
-            Intent::Refund => {
-                gate::amend(&mut plan.group, &mut standing, Mode::Refund, usage.amount)
-            }
+            Intent::Charge => gate::amend(&mut plan.group, &mut status, Mode::Record, usage.amount),
+            Intent::Refund => gate::amend(&mut plan.group, &mut status, Mode::Refund, usage.amount),
         }
         if is_quota
             && limit.per.contains(&AttributeId::TENANT)
@@ -211,7 +207,7 @@ fn fill<'p>(
                 .filter(|name| name.len() <= LONGEST_REPORTED_TENANT)
                 .map(Vec::from);
         }
-        plan.decision.standings.push(standing);
+        plan.decision.statuses.push(status);
         // A finish may need as many again.
         if plan.group.charges.len() > MAX_CHARGES / 4 {
             return Err(Invalid("too many limits apply to one call".into()).into());

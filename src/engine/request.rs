@@ -13,7 +13,7 @@ pub struct Request<'a> {
     /// How many times the route's cost the call costs, unless a descriptor says otherwise.
     pub hits: u64,
     pub intent: Intent,
-    pub patience: Patience,
+    pub max_wait: MaxWait,
     /// Without a finish, slots would be taken and never freed, so `concurrent` limits are skipped.
     pub will_finish: bool,
     pub(super) entries: Vec<Entry<'a>>,
@@ -45,7 +45,7 @@ pub enum Intent {
 
 /// How long a call can be delayed by a limit that shapes traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum MaxWait {
     /// Up to this, within each limit's `max_delay`.
     Waits(Micros),
     /// Up to this, within each limit's `max_queue`.
@@ -63,7 +63,7 @@ impl<'a> Request<'a> {
             domain,
             hits: 1,
             intent: Intent::Check,
-            patience: Patience::Waits(Micros::MAX),
+            max_wait: MaxWait::Waits(Micros::MAX),
             will_finish: true,
             entries: Vec::new(),
             descriptors: Vec::new(),

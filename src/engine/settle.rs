@@ -3,9 +3,9 @@
 use super::Context;
 use super::attributes::Attributes;
 use super::caller::Caller;
-use super::decision::Standing;
+use super::decision::LimitStatus;
 use super::gate::{self, Companion, Counter};
-use super::prepare::Plan;
+use super::prepare::PendingDecision;
 use super::request::{Invalid, Request};
 use super::ticket::{Item, Ticket};
 use crate::policy::{AttributeId, Kind, Limit, Share, Unit};
@@ -18,7 +18,7 @@ pub fn settlement<'p>(
     context: Context<'p, '_>,
     ticket: &Ticket,
     report: &Request<'_>,
-) -> Result<Plan<'p>, Invalid> {
+) -> Result<PendingDecision<'p>, Invalid> {
     let mut plan = slots(context, ticket, Mode::TakeBack);
     let Some(domain) = plan.decision.domain else {
         return Ok(plan);
@@ -47,9 +47,9 @@ pub fn settlement<'p>(
             Some(more) => (Mode::TopUp, more),
             None => (Mode::TakeBack, item.amount - actual),
         };
-        let mut standing = Standing::new(limit, item.allowance, item.key, item.meter, 0);
-        gate::amend(&mut plan.group, &mut standing, mode, change);
-        plan.decision.standings.push(standing);
+        let mut status = LimitStatus::new(limit, item.allowance, item.key, item.meter, 0);
+        gate::amend(&mut plan.group, &mut status, mode, change);
+        plan.decision.statuses.push(status);
         if actual > 0 {
             block_if_spent(&mut plan.group, limit, item, actual);
         }
@@ -58,12 +58,12 @@ pub fn settlement<'p>(
 }
 
 /// Holds the ticket's slots, and keeps the ticket open, for as long again.
-pub fn renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> Plan<'p> {
+pub fn renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> PendingDecision<'p> {
     slots(context, ticket, Mode::Renew)
 }
 
-fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> Plan<'p> {
-    let mut plan = Plan::default();
+fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> PendingDecision<'p> {
+    let mut plan = PendingDecision::default();
     plan.decision.domain = context.policy.domain(ticket.domain.as_bytes());
     plan.decision.tenant = ticket.tenant.clone();
     plan.decision.named_plan = plan

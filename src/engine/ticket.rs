@@ -64,10 +64,10 @@ impl Ticket {
         weight: u64,
         serial: impl FnOnce(usize) -> Serial,
     ) -> Option<Self> {
-        let open = decision.standings.iter().filter(|standing| standing.open);
+        let open = decision.statuses.iter().filter(|status| status.open);
         // Where only some shards failed, the finish goes to the store, and local estimates stay.
-        let local = open.clone().all(|standing| standing.local);
-        let open = open.filter(|standing| standing.local == local);
+        let local = open.clone().all(|status| status.local);
+        let open = open.filter(|status| status.local == local);
         let items: Vec<Item> = open
             .map(|each| Item {
                 limit: each.limit.name.clone(),

@@ -7,7 +7,9 @@ use super::gate::{Counter, shard_of};
 use super::request::{Descriptor, Request};
 use crate::policy::{Cycle, OnFailure, Rule, TimeUnit, Tree, TreePace, TreeSettings};
 use crate::secret::Purpose;
-use crate::store::{Charge, Group, Key, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, Outcome, Stake};
+use crate::store::{
+    Charge, ChargeClass, Group, Key, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, Outcome,
+};
 use crate::time::{DAY, Micros};
 
 /// One for each of a call's descriptors, in order.
@@ -157,13 +159,13 @@ pub fn plan_tree<'p>(context: Context<'p, '_>, request: &Request<'_>) -> (TreeDe
             .sum();
         let ceiling =
             (u64::from(pace.requests) + u64::from(status.hits == 0)).saturating_sub(earlier);
-        let stake = if pace.length() >= DAY {
-            Stake::Quota
+        let class = if pace.length() >= DAY {
+            ChargeClass::Quota
         } else {
-            Stake::Plain
+            ChargeClass::Plain
         };
         group.charges.push(Charge {
-            stake,
+            class,
             ..Charge::new(key, meter, mode, status.hits, ceiling)
         });
     }

@@ -59,7 +59,7 @@ impl Limiter {
             rows.push((row(Topic::RefusedTenant, &caller, limit), weight));
         }
         let reported = decision
-            .standings()
+            .statuses()
             .iter()
             .filter(|each| each.allowance.kind == Kind::Utilisation);
         rows.extend(

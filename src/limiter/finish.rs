@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Deadline, Limiter};
-use crate::engine::{self, Context, Coverage, Decision, Invalid, Plan, Request, Ticket};
+use crate::engine::{self, Context, Coverage, Decision, Invalid, PendingDecision, Request, Ticket};
 use crate::policy::Share;
 use crate::store::{Health, StoreError, Verdict};
 use crate::telemetry::Series;
@@ -92,7 +92,7 @@ impl Limiter {
         &'p self,
         ticket: &[u8],
         deadline: Deadline,
-        plan: impl FnOnce(Context<'p, '_>, &Ticket) -> Result<Plan<'p>, Invalid>,
+        plan: impl FnOnce(Context<'p, '_>, &Ticket) -> Result<PendingDecision<'p>, Invalid>,
     ) -> Result<Finished<'p>, Failure> {
         let view = self.store.view();
         let ticket = match Ticket::open(ticket, view.secret) {
@@ -101,7 +101,7 @@ impl Limiter {
             // This replica may not have learnt the secret yet.
             None => return Err(StoreError::Down.into()),
         };
-        let Plan {
+        let PendingDecision {
             mut decision,
             group,
             ..
@@ -116,7 +116,7 @@ impl Limiter {
         if outcome.verdict == Verdict::Expired {
             return Err(Failure::Expired);
         }
-        engine::read_standings(&mut decision, &outcome);
+        engine::read_statuses(&mut decision, &outcome);
         if outcome.verdict == Verdict::Admitted {
             self.post_notices(&decision, &view);
         }
@@ -132,11 +132,13 @@ impl Limiter {
         request: &Request<'_>,
         deadline: Deadline,
     ) -> Result<Decision<'_>, Failure> {
-        let Plan {
+        let PendingDecision {
             mut decision,
             group,
             ..
-        } = self.consult(&self.store.view(), |context| engine::plan(context, request));
+        } = self.consult(&self.store.view(), |context| {
+            engine::prepare(context, request)
+        });
         if let Some(refusal) = decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());
         }
@@ -147,7 +149,7 @@ impl Limiter {
             .into());
         }
         if !group.charges.is_empty() {
-            engine::read_standings(&mut decision, &self.apply(Arc::new(group), deadline).await?);
+            engine::read_statuses(&mut decision, &self.apply(Arc::new(group), deadline).await?);
             self.post_notices(&decision, &self.store.view());
         }
         Ok(decision)

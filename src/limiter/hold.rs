@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Deadline, Limiter};
-use crate::engine::{self, Decision, Patience, Request};
+use crate::engine::{self, Decision, MaxWait, Request};
 use crate::time::{Micros, micros};
 
 impl Limiter {
@@ -18,13 +18,13 @@ impl Limiter {
         let (started, view) = (Instant::now(), self.store.view());
         let time_left =
             deadline.map(|deadline| micros(deadline.saturating_duration_since(started)));
-        request.patience = Patience::Waits(time_left.unwrap_or(Micros::MAX));
-        let mut plan = self.consult(&view, |context| engine::plan(context, request));
+        request.max_wait = MaxWait::Waits(time_left.unwrap_or(Micros::MAX));
+        let mut plan = self.consult(&view, |context| engine::prepare(context, request));
 
         let seat = plan.may_delay().then(|| self.replica.seats.try_acquire());
         if let Some(Err(_)) = seat {
-            request.patience = Patience::Waits(0);
-            plan = self.consult(&view, |context| engine::plan(context, request));
+            request.max_wait = MaxWait::Waits(0);
+            plan = self.consult(&view, |context| engine::prepare(context, request));
         }
         self.decide(&mut plan, request, &view, started, deadline)
             .await;

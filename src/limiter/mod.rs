@@ -15,7 +15,7 @@ pub use finish::Failure;
 pub use replica::{DEFAULT_MAX_HELD, Replica};
 pub use sync::TENDING_PERIOD;
 
-use crate::engine::{self, Context, Decision, Invalid, Plan, Request, Ticket};
+use crate::engine::{self, Context, Decision, Invalid, PendingDecision, Request, Ticket};
 use crate::policy::Policy;
 use crate::store::{Group, Outcome, Store, StoreError, View};
 use crate::telemetry::{RuleStats, Series, Tally, Timer};
@@ -63,7 +63,7 @@ impl Limiter {
     /// Decides a call and charges it. If the store fails, the route's `on_failure` decides.
     pub async fn check(&self, request: &Request<'_>, deadline: Deadline) -> Decision<'_> {
         let (started, view) = (Instant::now(), self.store.view());
-        let mut plan = self.consult(&view, |context| engine::plan(context, request));
+        let mut plan = self.consult(&view, |context| engine::prepare(context, request));
         self.decide(&mut plan, request, &view, started, deadline)
             .await;
         plan.decision
@@ -90,7 +90,7 @@ impl Limiter {
     /// Completes the plan's decision.
     async fn decide(
         &self,
-        plan: &mut Plan<'_>,
+        plan: &mut PendingDecision<'_>,
         request: &Request<'_>,
         view: &View,
         started: Instant,
@@ -118,7 +118,11 @@ impl Limiter {
         self.count(Series::of(decision), started.elapsed());
     }
 
-    async fn charge(&self, plan: &mut Plan<'_>, deadline: Deadline) -> Result<(), StoreError> {
+    async fn charge(
+        &self,
+        plan: &mut PendingDecision<'_>,
+        deadline: Deadline,
+    ) -> Result<(), StoreError> {
         if !plan.group.charges.is_empty() {
             let group = Arc::new(std::mem::take(&mut plan.group));
             let outcome = self.apply(group.clone(), deadline).await?;

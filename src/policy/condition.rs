@@ -12,11 +12,11 @@ use super::read::{At, Flag, OneOrMany, Problem, Scalar, ScalarOrMap};
 use super::shortlist::Heading;
 
 /// A map whose tests must all hold, or a list of such maps of which one must.
-pub type WrittenConditions = OneOrMany<IndexMap<Scalar, OneOrMany<ScalarOrMap<WrittenTest>>>>;
+pub type RawConditions = OneOrMany<IndexMap<Scalar, OneOrMany<ScalarOrMap<RawTest>>>>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct WrittenTest {
+pub struct RawTest {
     prefix: OneOrMany<Scalar>,
     regex: OneOrMany<Scalar>,
     cidr: OneOrMany<Scalar>,
@@ -40,10 +40,7 @@ struct Test {
 }
 
 impl Conditions {
-    pub(super) fn compile(
-        written: WrittenConditions,
-        schema: &mut Schema,
-    ) -> Result<Self, Problem> {
+    pub(super) fn compile(written: RawConditions, schema: &mut Schema) -> Result<Self, Problem> {
         let mut alternatives = Vec::new();
         let is_list = written.0.len() > 1;
         for (index, tests) in written.0.into_iter().enumerate() {
@@ -102,7 +99,7 @@ impl Test {
     fn compile(
         attribute: AttributeId,
         kind: AttributeType,
-        parts: OneOrMany<ScalarOrMap<WrittenTest>>,
+        parts: OneOrMany<ScalarOrMap<RawTest>>,
     ) -> Result<Self, Problem> {
         let mut test = Self {
             attribute,
@@ -162,7 +159,7 @@ impl Test {
         Ok(())
     }
 
-    fn add(&mut self, kind: AttributeType, written: WrittenTest) -> Result<(), Problem> {
+    fn add(&mut self, kind: AttributeType, written: RawTest) -> Result<(), Problem> {
         let lists = [&written.prefix, &written.regex, &written.cidr].map(|list| !list.0.is_empty());
         if lists.into_iter().filter(|given| *given).count() + usize::from(written.present.is_some())
             != 1

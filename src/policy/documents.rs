@@ -5,7 +5,7 @@ use std::path::Path;
 use yaml_serde::Value;
 
 use super::read::{At, Problem, Source, shaped};
-use super::tree::{self, Tree, WrittenTree};
+use super::tree::{self, RawTree, Tree};
 use super::{Policy, compile};
 
 impl Policy {
@@ -47,7 +47,7 @@ impl Policy {
         }
     }
 
-    fn add_tree(&mut self, written: WrittenTree) -> Result<(), Problem> {
+    fn add_tree(&mut self, written: RawTree) -> Result<(), Problem> {
         let (name, index) = (written.domain.as_bytes().to_vec(), self.trees.len());
         if self.domains.contains_key(&name)
             || (self.trees.contains_key(&name) && !self.tree_settings.merge_domains)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::formats::{Entry, Fields};
-use crate::engine::{self, Context, Decision, Plan, Request, Serial, Ticket, Who};
+use crate::engine::{self, Context, Decision, PendingDecision, Request, Serial, Ticket, Who};
 use crate::policy::{Domain, Overrides, Policy};
 use crate::secret::Secret;
 use crate::store::Counters;
@@ -69,13 +69,13 @@ impl<'p> Simulation<'p> {
 
         let request = Request::with(&self.domain.name, self.fields.attributes(entry));
         let (
-            Plan {
+            PendingDecision {
                 mut decision,
                 group,
                 ..
             },
             who,
-        ) = engine::plan_enforcing_all(self.context(entry.time), &request);
+        ) = engine::prepare_enforcing_all(self.context(entry.time), &request);
         if !group.charges.is_empty() {
             engine::decide(
                 &mut decision,

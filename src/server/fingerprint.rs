@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 /// For each file that is there: its inode, its length, and when it was last written.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Stamp(Vec<(PathBuf, u64, u64, Option<SystemTime>)>);
+pub struct FileFingerprint(Vec<(PathBuf, u64, u64, Option<SystemTime>)>);
 
-impl Stamp {
+impl FileFingerprint {
     pub fn of(files: impl IntoIterator<Item = PathBuf>) -> Self {
         let stamps = files.into_iter().filter_map(|path| {
             let file = path.metadata().ok()?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::Signal;
 
 use super::Server;
-use super::fingerprint::Stamp;
+use super::fingerprint::FileFingerprint;
 use crate::policy::{Files, Policy, PolicyError, Source, TreeSettings};
 
 /// A change is taken once it has stood for one of these.
@@ -19,7 +19,7 @@ pub struct PolicyFiles {
     /// What the running policy was made from.
     sources: Arc<Vec<Source>>,
     /// Of the last attempt, whatever came of it.
-    tried: Stamp,
+    tried: FileFingerprint,
 }
 
 enum Reading {
@@ -30,7 +30,7 @@ enum Reading {
 
 impl PolicyFiles {
     pub fn open(files: Files, settings: TreeSettings) -> Result<(Self, Policy), PolicyError> {
-        let tried = Stamp::of(files.list()?);
+        let tried = FileFingerprint::of(files.list()?);
         let sources = Arc::new(files.read()?);
         let policy = Policy::compile(&sources, settings)?;
         Ok((
@@ -50,7 +50,7 @@ impl PolicyFiles {
             let signalled = tokio::time::timeout(LOOK_PERIOD, hangup.recv())
                 .await
                 .is_ok();
-            let stamp = Stamp::of(self.files.list().unwrap_or_default());
+            let stamp = FileFingerprint::of(self.files.list().unwrap_or_default());
             let has_stood = std::mem::replace(&mut seen, stamp.clone()) == stamp;
             if !has_stood {
                 since = Instant::now();

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::connection::Port;
-use super::fingerprint::Stamp;
+use super::fingerprint::FileFingerprint;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
@@ -83,9 +83,9 @@ impl Tls {
             client_authority,
             ..
         } = &self.settings;
-        let mut loaded = Stamp::default();
+        let mut loaded = FileFingerprint::default();
         loop {
-            let stamp = Stamp::of(
+            let stamp = FileFingerprint::of(
                 [certificate, key]
                     .into_iter()
                     .chain(client_authority)

@@ -2,7 +2,7 @@
 //! readings for Redis, whose script does the same to the same records.
 
 use super::charge::{
-    Charge, Claim, Link, MAX_AMOUNT, Meter, Mode, Stake, TICKETS_PER_LEDGER, Terms,
+    Charge, ChargeClass, Claim, Formula, MAX_AMOUNT, Meter, Mode, TICKETS_PER_LEDGER, Terms,
 };
 use super::group::{Group, Outcome, Reading, Verdict};
 use super::meter::{Count, Record};
@@ -15,12 +15,12 @@ pub struct Cell {
     pub changed: bool,
     pub keep_until: Micros,
     /// None unless a charge with a ceiling has looked at it.
-    pub worth: Option<Worth>,
+    pub worth: Option<EvictionRank>,
 }
 
 /// What it would cost to forget a record, least first.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, serde::Serialize, serde::Deserialize)]
-pub enum Worth {
+pub enum EvictionRank {
     Expired,
     /// The share of the ceiling that is used.
     Partial(f32),
@@ -30,12 +30,12 @@ pub enum Worth {
     Binding,
 }
 
-impl Worth {
-    fn of(stake: Stake, reading: &Reading) -> Self {
+impl EvictionRank {
+    fn of(class: ChargeClass, reading: &Reading) -> Self {
         let share = reading.used as f32 / reading.ceiling as f32;
-        match stake {
+        match class {
             _ if reading.used >= reading.ceiling => Self::Binding,
-            Stake::Quota => Self::Quota(share),
+            ChargeClass::Quota => Self::Quota(share),
             _ => Self::Partial(share),
         }
     }
@@ -100,11 +100,11 @@ pub fn apply(
     let inert = !admitted && group.claim.is_some();
 
     let (mut before, mut level_before) = (Reading::default(), 0_u64);
-    for (index, (Charge { terms, stake, .. }, reading)) in
+    for (index, (Charge { terms, class, .. }, reading)) in
         group.charges.iter().zip(&mut readings).enumerate()
     {
         let (mut amount, ceiling) = linked(terms, &before);
-        if let Link::Excess(mark) = terms.link {
+        if let Formula::Excess(mark) = terms.link {
             let returned = if matches!(terms.mode, Mode::Refund | Mode::TakeBack) {
                 amount
             } else {
@@ -156,7 +156,7 @@ pub fn apply(
         });
         // A correction does not know the ceiling.
         if ceiling > 0 {
-            cell.worth = Some(Worth::of(*stake, reading));
+            cell.worth = Some(EvictionRank::of(*class, reading));
         }
     }
     Outcome {
@@ -175,14 +175,14 @@ fn linked(terms: &Terms, before: &Reading) -> (u64, u64) {
     } = *terms;
     let times = |a: u64, b: u64| a.saturating_mul(b).min(MAX_AMOUNT);
     match terms.link {
-        Link::None | Link::Excess(_) => (amount, ceiling),
-        Link::Earned(each) => (amount, ceiling.max(times(each, before.used))),
-        Link::Split => (amount, ceiling.div_ceil(before.used.max(2))),
-        Link::Times(room) => {
+        Formula::None | Formula::Excess(_) => (amount, ceiling),
+        Formula::Earned(each) => (amount, ceiling.max(times(each, before.used))),
+        Formula::Split => (amount, ceiling.div_ceil(before.used.max(2))),
+        Formula::Times(room) => {
             let amount = times(amount, before.used.max(1));
             (amount, ceiling.max(times(amount, room)))
         }
-        Link::Otherwise(lower) => (amount, if before.fits { ceiling } else { lower }),
+        Formula::Otherwise(lower) => (amount, if before.fits { ceiling } else { lower }),
     }
 }
 

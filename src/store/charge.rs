@@ -98,7 +98,7 @@ pub enum Mode {
 
 /// How a charge depends on the one before it in its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Link {
+pub enum Formula {
     None,
     /// The ceiling is this much for each unit of the other's count, if that is more.
     Earned(u64),
@@ -120,14 +120,14 @@ pub struct Terms {
     pub amount: u64,
     pub ceiling: u64,
     pub mode: Mode,
-    pub link: Link,
+    pub link: Formula,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
     pub key: Key,
     pub terms: Terms,
-    pub stake: Stake,
+    pub class: ChargeClass,
     /// Finishes, reports or earnings can make room at any moment, so a refusal says nothing of the
     /// next call.
     pub is_volatile: bool,
@@ -135,7 +135,7 @@ pub struct Charge {
 
 /// What a charge protects, in the order in which a cluster applies them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Stake {
+pub enum ChargeClass {
     Plain,
     /// The service itself.
     Capacity,
@@ -153,14 +153,14 @@ impl Charge {
                 amount,
                 ceiling,
                 mode,
-                link: Link::None,
+                link: Formula::None,
             },
-            stake: Stake::Plain,
+            class: ChargeClass::Plain,
             is_volatile: matches!(meter, Meter::Slots { .. }),
         }
     }
 
-    pub fn linked(mut self, link: Link) -> Self {
+    pub fn linked(mut self, link: Formula) -> Self {
         self.terms.link = link;
         self
     }

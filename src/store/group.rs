@@ -1,7 +1,7 @@
 //! Charges that are applied together, and what came of them.
 
 use super::StoreError;
-use super::charge::{Charge, Claim, Key, Link, Meter, Mode};
+use super::charge::{Charge, Claim, Formula, Key, Meter, Mode};
 use crate::time::Micros;
 
 /// Whether a charge fits is judged before any is counted, also where two have the same key. A
@@ -67,10 +67,10 @@ impl Group {
                 terms.amount = 0;
             }
             terms.mode = Mode::TakeBack;
-            terms.link = if let Link::Excess(_) = terms.link {
+            terms.link = if let Formula::Excess(_) = terms.link {
                 terms.link
             } else {
-                Link::None
+                Formula::None
             };
         }
         Self {

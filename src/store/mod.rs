@@ -18,7 +18,7 @@ pub use self::redis::{DEFAULT_PREFIX, Login, RedisConfig, RedisStore, TlsFiles};
 use crate::secret::Secret;
 use crate::time::Micros;
 pub use charge::{
-    Charge, Claim, Key, Link, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, SHARDS, Stake,
+    Charge, ChargeClass, Claim, Formula, Key, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, SHARDS,
     TICKETS_PER_LEDGER, Terms,
 };
 pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};

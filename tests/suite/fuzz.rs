@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weir::engine::{Intent, Patience, Request};
+use weir::engine::{Intent, MaxWait, Request};
 use weir::limiter::{Limiter, Replica};
 use weir::policy::{Overrides, Policy};
 use weir::store::RedisConfig;
@@ -177,9 +177,9 @@ async fn policies_calls_and_tickets() {
             entries.dedup_by_key(|(key, _)| *key);
             let mut request =
                 Request::with(&domain, entries.iter().map(|(key, value)| (*key, value)));
-            (request.hits, request.patience) = (
+            (request.hits, request.max_wait) = (
                 [1, 1, 0, u64::MAX][random.usize(..4)],
-                Patience::Queues(random.u64(..)),
+                MaxWait::Queues(random.u64(..)),
             );
             if let Some(ticket) = limiter.check(&request, None).await.ticket {
                 let altered = mutated(&ticket, &mut random);

@@ -38,7 +38,7 @@ fn page(limiter: &Limiter, title: &str, content: Markup) -> Html<String> {
         } }
         (content)
     };
-    Html(report::page(title, navigation, content).into_string())
+    Html(console::page(title, navigation, content).into_string())
 }
 
 pub async fn live(State(live): State<Live>) -> impl IntoResponse {
@@ -244,5 +244,5 @@ async fn answer(limiter: &Limiter, question: &Question) -> Result<Vec<Table>, Pr
         &domain.name,
         attributes.ok_or_else(|| Problem::bad("each line is KEY=VALUE"))?,
     );
-    Ok(report::explanation(&limiter.explain(domain, &request).await?).into())
+    Ok(console::explanation(&limiter.explain(domain, &request).await?).into())
 }

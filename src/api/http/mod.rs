@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Live, body, headers, patience, report_life};
+use super::{Live, body, headers, max_wait, report_life};
 use crate::engine::{Decision, Intent, Invalid};
 use input::Attributes;
 use problem::Problem;
@@ -100,7 +100,7 @@ async fn check(State(live): State<Live>, call: Body) -> Result<Response, Problem
     };
     let call: Check = input::parse(&json)?;
     let mut request = call.attributes.request(&call.domain);
-    (request.hits, request.patience) = (call.hits.unwrap_or(1), patience(call.max_delay_ms));
+    (request.hits, request.max_wait) = (call.hits.unwrap_or(1), max_wait(call.max_delay_ms));
     Ok(answer(&limiter.check(&request, None).await))
 }
 

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::fit::Dearest;
+use super::fit::MaxRouteCost;
 use super::name;
-use super::raw::{Named, WrittenKey, WrittenTenant};
+use super::raw::{Named, RawKey, RawTenant};
 use crate::policy::allowance::Adjustment;
 use crate::policy::attribute::fold;
 use crate::policy::domain::{ByName, Domain};
@@ -21,11 +21,11 @@ pub struct Customers {
 
 pub fn compile(
     domain: &Domain,
-    dearest: &Dearest,
+    dearest: &MaxRouteCost,
     plans: Named<Named<Adjustment>>,
     default_plan: Option<Scalar>,
-    tenants: Named<WrittenTenant>,
-    api_keys: Vec<WrittenKey>,
+    tenants: Named<RawTenant>,
+    api_keys: Vec<RawKey>,
 ) -> Result<Customers, Problem> {
     let mut customers = Customers::default();
     for (plan, limits) in plans {
@@ -70,7 +70,7 @@ impl Customers {
     fn add_plan(
         &mut self,
         domain: &Domain,
-        dearest: &Dearest,
+        dearest: &MaxRouteCost,
         plan: &str,
         limits: Named<Adjustment>,
     ) -> Result<(), Problem> {
@@ -94,9 +94,9 @@ impl Customers {
     fn add_tenant(
         &mut self,
         domain: &Domain,
-        dearest: &Dearest,
+        dearest: &MaxRouteCost,
         name: &str,
-        written: WrittenTenant,
+        written: RawTenant,
     ) -> Result<(), Problem> {
         let tenant = Tenant {
             plan: self.plan_name(written.plan)?,
@@ -117,7 +117,7 @@ impl Customers {
         }
     }
 
-    fn add_key(&mut self, domain: &Domain, written: WrittenKey) -> Result<(), Problem> {
+    fn add_key(&mut self, domain: &Domain, written: RawKey) -> Result<(), Problem> {
         let key = ApiKey {
             tenant: domain.tenant_name(&written.tenant),
             plan: self.plan_name(written.plan)?,
@@ -135,7 +135,7 @@ impl Customers {
 
 fn adjustments(
     domain: &Domain,
-    dearest: &Dearest,
+    dearest: &MaxRouteCost,
     written: Named<Adjustment>,
 ) -> Result<Adjustments, Problem> {
     let mut adjustments = Vec::new();

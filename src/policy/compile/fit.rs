@@ -8,9 +8,9 @@ use crate::policy::limit::{Limit, Unit};
 use crate::policy::route::Route;
 
 /// For each limit, the dearest route of each priority that it is sure to be charged for.
-pub struct Dearest<'d>(Vec<[Option<&'d Route>; 4]>);
+pub struct MaxRouteCost<'d>(Vec<[Option<&'d Route>; 4]>);
 
-impl<'d> Dearest<'d> {
+impl<'d> MaxRouteCost<'d> {
     pub fn of(domain: &'d Domain) -> Self {
         let of_all = dearest(domain.routes().chain([&domain.other]));
         let of_declared = dearest(domain.routes());

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 use yaml_serde::Value;
 
-use super::raw::{WrittenEarn, WrittenLimit};
+use super::raw::{RawEarn, RawLimit};
 use super::{conditions, name};
 use crate::policy::allowance::{Adjustment, Allowance, Cycle, Figures, Kind};
 use crate::policy::attribute::{AttributeId, AttributeType, Schema};
@@ -19,7 +19,7 @@ use crate::time::{Micros, SECOND};
 
 const DEFAULT_HOLD: Micros = 60 * SECOND;
 
-pub fn add_all(domain: &mut Domain, written: Vec<WrittenLimit>) -> Result<(), Problem> {
+pub fn add_all(domain: &mut Domain, written: Vec<RawLimit>) -> Result<(), Problem> {
     let (mut names, mut earners) = (HashSet::default(), Vec::new());
     for (index, mut written) in written.into_iter().enumerate() {
         // Header fields compare the names without case.
@@ -63,8 +63,8 @@ pub fn for_unloaded_keys(domain: &mut Domain, rate: Option<Scalar>) -> Result<Li
     compile(domain, usize::MAX, written, allowance)
 }
 
-fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
-    let WrittenLimit {
+fn allowance(written: &RawLimit) -> Result<Allowance, Problem> {
+    let RawLimit {
         rate,
         window,
         quota,
@@ -125,7 +125,7 @@ fn allowance(written: &WrittenLimit) -> Result<Allowance, Problem> {
 }
 
 /// A key that would be ignored is a mistake, and so is a pair that cannot work together.
-fn refuse_misplaced_keys(written: &WrittenLimit, allowance: Allowance) -> Result<(), Problem> {
+fn refuse_misplaced_keys(written: &RawLimit, allowance: Allowance) -> Result<(), Problem> {
     const COUNTED: &[&str] = &["rate", "window", "quota"];
     const SIZED: &[&str] = &["rate", "window", "quota", "concurrent"];
     let homes: [(&str, bool, &[&str]); 14] = [
@@ -196,7 +196,7 @@ fn refuse_misplaced_keys(written: &WrittenLimit, allowance: Allowance) -> Result
 fn compile(
     domain: &mut Domain,
     index: usize,
-    written: WrittenLimit,
+    written: RawLimit,
     allowance: Allowance,
 ) -> Result<Limit, Problem> {
     let routes = written
@@ -337,7 +337,7 @@ fn shed(written: IndexMap<Priority, Share>) -> Result<[Share; 4], String> {
     Ok(shares)
 }
 
-fn earn(domain: &Domain, limit: &Limit, written: WrittenEarn) -> Result<Earn, Problem> {
+fn earn(domain: &Domain, limit: &Limit, written: RawEarn) -> Result<Earn, Problem> {
     let source = domain.find_limit(&written.from).at("from")?;
     let counted = matches!(source.allowance.kind, Kind::Quota { .. });
     // Then both counts are on one shard of a cluster.

@@ -9,17 +9,17 @@ use http::HeaderName;
 
 use super::allowance::Kind;
 use super::attribute::{AttributeId, AttributeType, Schema};
-use super::condition::{Conditions, Networks, WrittenConditions};
+use super::condition::{Conditions, Networks, RawConditions};
 use super::domain::{ByName, Domain, HeaderStyle, Headers, OnFailure, Priority};
 use super::read::{At, Problem, Scalar, ScalarOrMap};
 use super::route::{PatternError, Route, RouteTree};
 use crate::time::{MINUTE, Micros};
-use raw::{WrittenDomain, WrittenRoute, WrittenType, WrittenTypeName};
+use raw::{RawDomain, RawRoute, RawType, RawTypeName};
 
 const DEFAULT_TICKET_LIFE: Micros = 15 * MINUTE;
 const LONGEST_NAME: usize = 128;
 
-pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
+pub fn domain(written: RawDomain, index: usize) -> Result<Domain, Problem> {
     let mut schema = Schema::default();
     for (name, kind) in written.attributes {
         declare(&mut schema, &name, kind)
@@ -95,7 +95,7 @@ pub fn domain(written: WrittenDomain, index: usize) -> Result<Domain, Problem> {
     limits::add_all(&mut domain, written.limits).at("limits")?;
     domain.unloaded_keys =
         Some(limits::for_unloaded_keys(&mut domain, written.unloaded_keys).at("unloaded_keys")?);
-    let dearest = fit::Dearest::of(&domain);
+    let dearest = fit::MaxRouteCost::of(&domain);
     for limit in domain.limits() {
         dearest
             .check(limit, limit.allowance)
@@ -160,7 +160,7 @@ fn request_header((attribute, header): (Scalar, Scalar)) -> Result<(String, Head
 }
 
 fn conditions(
-    written: Option<WrittenConditions>,
+    written: Option<RawConditions>,
     schema: &mut Schema,
 ) -> Result<Option<Conditions>, Problem> {
     written
@@ -168,14 +168,10 @@ fn conditions(
         .transpose()
 }
 
-fn declare(
-    schema: &mut Schema,
-    name: &str,
-    written: ScalarOrMap<WrittenType>,
-) -> Result<(), Problem> {
+fn declare(schema: &mut Schema, name: &str, written: ScalarOrMap<RawType>) -> Result<(), Problem> {
     let written = match written {
         ScalarOrMap::Map(written) => written,
-        ScalarOrMap::Scalar(kind) => WrittenType {
+        ScalarOrMap::Scalar(kind) => RawType {
             kind: Some(super::read::shaped(kind.into())?),
             ipv4_prefix: None,
             ipv6_prefix: None,
@@ -196,14 +192,14 @@ fn declare(
     };
     let has_prefix = written.ipv4_prefix.is_some() || written.ipv6_prefix.is_some();
     let kind = match written.kind {
-        None | Some(WrittenTypeName::Address) => AttributeType::Address {
+        None | Some(RawTypeName::Address) => AttributeType::Address {
             ipv4_prefix: prefix(written.ipv4_prefix, 32, 32).at("ipv4_prefix")?,
             ipv6_prefix: prefix(written.ipv6_prefix, 64, 128).at("ipv6_prefix")?,
         },
         Some(_) if has_prefix => return Err(Problem::new("only an `address` has prefix lengths")),
-        Some(WrittenTypeName::Exact) => AttributeType::Exact,
-        Some(WrittenTypeName::Text) => AttributeType::Text,
-        Some(WrittenTypeName::Name) => AttributeType::Name,
+        Some(RawTypeName::Exact) => AttributeType::Exact,
+        Some(RawTypeName::Text) => AttributeType::Text,
+        Some(RawTypeName::Name) => AttributeType::Name,
     };
     schema.declare(name, kind);
     Ok(())
@@ -211,7 +207,7 @@ fn declare(
 
 /// A route named `other` sets the cost, priority and failure rule of unmatched calls.
 fn routes(
-    written: Vec<WrittenRoute>,
+    written: Vec<RawRoute>,
     on_failure: OnFailure,
     schema: &mut Schema,
 ) -> Result<(Route, ByName<Route>, RouteTree), Problem> {

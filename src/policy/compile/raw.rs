@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::policy::allowance::{Adjustment, Overage, WindowStyle};
-use crate::policy::condition::WrittenConditions;
+use crate::policy::condition::RawConditions;
 use crate::policy::domain::{HeaderStyle, IetfDraft, OnFailure, Priority};
 use crate::policy::limit::LimitMode;
 use crate::policy::quantity::{Count, Pace, Share, Span};
@@ -15,7 +15,7 @@ pub type Named<T> = IndexMap<Scalar, T>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with `domain` and `limits`")]
-pub struct WrittenDomain {
+pub struct RawDomain {
     pub domain: Scalar,
     #[serde(default)]
     pub mode: LimitMode,
@@ -25,41 +25,41 @@ pub struct WrittenDomain {
     pub ietf_draft: Option<IetfDraft>,
     pub reason_header: Option<Scalar>,
     #[serde(default)]
-    pub attributes: Named<ScalarOrMap<WrittenType>>,
+    pub attributes: Named<ScalarOrMap<RawType>>,
     #[serde(default)]
     pub trusted_proxies: OneOrMany<Scalar>,
     #[serde(default)]
     pub request_headers: Named<Scalar>,
-    pub exempt: Option<WrittenConditions>,
+    pub exempt: Option<RawConditions>,
     #[serde(default)]
-    pub priorities: IndexMap<Priority, WrittenConditions>,
+    pub priorities: IndexMap<Priority, RawConditions>,
     pub ticket_life: Option<Span>,
     pub time_zone: Option<Zone>,
     #[serde(default)]
-    pub routes: Vec<WrittenRoute>,
-    pub limits: Vec<WrittenLimit>,
+    pub routes: Vec<RawRoute>,
+    pub limits: Vec<RawLimit>,
     #[serde(default)]
     pub plans: Named<Named<Adjustment>>,
     pub default_plan: Option<Scalar>,
     #[serde(default)]
-    pub tenants: Named<WrittenTenant>,
+    pub tenants: Named<RawTenant>,
     #[serde(default)]
-    pub api_keys: Vec<WrittenKey>,
+    pub api_keys: Vec<RawKey>,
     pub unloaded_keys: Option<Scalar>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WrittenType {
+pub struct RawType {
     #[serde(rename = "type")]
-    pub kind: Option<WrittenTypeName>,
+    pub kind: Option<RawTypeName>,
     pub ipv4_prefix: Option<Count>,
     pub ipv6_prefix: Option<Count>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum WrittenTypeName {
+pub enum RawTypeName {
     Exact,
     Text,
     Name,
@@ -71,7 +71,7 @@ pub enum WrittenTypeName {
     deny_unknown_fields,
     expecting = "a route, as in `{ name: login, match: POST /login }`"
 )]
-pub struct WrittenRoute {
+pub struct RawRoute {
     pub name: Scalar,
     #[serde(default, rename = "match")]
     pub patterns: OneOrMany<Scalar>,
@@ -85,14 +85,14 @@ pub struct WrittenRoute {
     deny_unknown_fields,
     expecting = "a limit, as in `{ name: api, per: tenant, rate: 100/s }`"
 )]
-pub struct WrittenLimit {
+pub struct RawLimit {
     pub name: Scalar,
     pub mode: Option<LimitMode>,
     #[serde(default)]
     pub per: OneOrMany<Scalar>,
     pub routes: Option<OneOrMany<Scalar>>,
-    pub when: Option<WrittenConditions>,
-    pub unless: Option<WrittenConditions>,
+    pub when: Option<RawConditions>,
+    pub unless: Option<RawConditions>,
     pub counts: Option<Scalar>,
     pub capacity: Option<Flag>,
     pub reason: Option<Scalar>,
@@ -111,7 +111,7 @@ pub struct WrittenLimit {
 
     pub reserve: Option<Count>,
     pub settle: Option<Flag>,
-    pub outcome: Option<WrittenConditions>,
+    pub outcome: Option<RawConditions>,
     pub max_per_call: Option<Count>,
     pub block_for: Option<Span>,
 
@@ -122,7 +122,7 @@ pub struct WrittenLimit {
 
     pub soft: Option<OneOrMany<Share>>,
     pub overage: Option<Overage>,
-    pub earn: Option<WrittenEarn>,
+    pub earn: Option<RawEarn>,
 }
 
 #[derive(Deserialize)]
@@ -130,14 +130,14 @@ pub struct WrittenLimit {
     deny_unknown_fields,
     expecting = "a map such as `{ each: 500, from: transactions }`"
 )]
-pub struct WrittenEarn {
+pub struct RawEarn {
     pub each: Count,
     pub from: Scalar,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map such as `{ plan: pro }`")]
-pub struct WrittenTenant {
+pub struct RawTenant {
     pub plan: Option<Scalar>,
     pub time_zone: Option<Zone>,
     pub billing_day: Option<Count>,
@@ -147,7 +147,7 @@ pub struct WrittenTenant {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a key's `digest` and `tenant`")]
-pub struct WrittenKey {
+pub struct RawKey {
     pub digest: KeyDigest,
     pub tenant: Scalar,
     pub plan: Option<Scalar>,

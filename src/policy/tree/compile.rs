@@ -11,20 +11,20 @@ use crate::policy::read::{At, Flag, Problem, Scalar, unknown};
 /// Generated files spell out their defaults, as null among others, so nearly all is optional.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct WrittenTree {
+pub struct RawTree {
     pub domain: Scalar,
-    descriptors: Option<Vec<WrittenNode>>,
+    descriptors: Option<Vec<RawNode>>,
     #[serde(rename = "name")]
     _name: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a descriptor with a `key`")]
-struct WrittenNode {
+struct RawNode {
     key: Scalar,
     value: Option<Scalar>,
-    descriptors: Option<Vec<WrittenNode>>,
-    rate_limit: Option<WrittenRule>,
+    descriptors: Option<Vec<RawNode>>,
+    rate_limit: Option<RawRule>,
     shadow_mode: Option<Flag>,
     quota_mode: Option<Flag>,
     share_threshold: Option<Flag>,
@@ -40,7 +40,7 @@ struct WrittenNode {
     deny_unknown_fields,
     expecting = "a map with `unit` and `requests_per_unit`"
 )]
-struct WrittenRule {
+struct RawRule {
     unit: Option<Scalar>,
     unit_multiplier: Option<Count>,
     requests_per_unit: Option<Count>,
@@ -63,7 +63,7 @@ fn text(written: Option<Scalar>) -> String {
     written.map(|text| text.0).unwrap_or_default()
 }
 
-pub fn add(tree: &mut Tree, written: WrittenTree) -> Result<(), Problem> {
+pub fn add(tree: &mut Tree, written: RawTree) -> Result<(), Problem> {
     if written.domain.is_empty() {
         return Err(Problem::new("a domain needs a name").at("domain"));
     }
@@ -82,7 +82,7 @@ fn add_children(
     rules: &mut Vec<Rule>,
     path: &str,
     names_values: bool,
-    written: Option<Vec<WrittenNode>>,
+    written: Option<Vec<RawNode>>,
 ) -> Result<(), Problem> {
     let mut children = written.into_iter().flatten().enumerate();
     children.try_for_each(|(index, child)| {
@@ -97,7 +97,7 @@ fn add_child(
     rules: &mut Vec<Rule>,
     path: &str,
     names_values: bool,
-    written: WrittenNode,
+    written: RawNode,
 ) -> Result<(), Problem> {
     let (key, value) = (written.key.0, text(written.value));
     let path = format!(
@@ -167,7 +167,7 @@ fn add_child(
     }
 }
 
-fn pace(written: &WrittenRule) -> Result<Option<TreePace>, Problem> {
+fn pace(written: &RawRule) -> Result<Option<TreePace>, Problem> {
     let name = written.unit.as_deref().unwrap_or_default();
     let narrow = |count: Option<Count>| {
         count

@@ -5,7 +5,7 @@ mod compile;
 use foldhash::HashMap;
 use serde_json::{Map, Value};
 
-pub(super) use compile::{WrittenTree, add};
+pub(super) use compile::{RawTree, add};
 
 use super::domain::{ByName, OnFailure};
 use super::prefixes::Prefixes;

@@ -9,8 +9,8 @@ use crate::secret::Secret;
 use crate::store::apply::Cell;
 use crate::store::memory::Counters;
 use crate::store::{
-    Charge, Claim, Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, SHARDS, Stake, StoreError,
-    TICKETS_PER_LEDGER,
+    Charge, ChargeClass, Claim, Formula, Group, Key, MAX_AMOUNT, Meter, Mode, Outcome, SHARDS,
+    StoreError, TICKETS_PER_LEDGER,
 };
 use crate::time::{HOUR, Micros, SECOND};
 
@@ -18,7 +18,7 @@ use crate::time::{HOUR, Micros, SECOND};
 /// as one lump, long after it had ceased to matter.
 const HICCUP: Micros = 2 * SECOND;
 
-pub struct StandIn {
+pub struct Fallback {
     /// Starts from the counts that Redis last showed.
     counters: Counters,
     backlogs: Vec<Mutex<Backlog>>,
@@ -37,13 +37,13 @@ struct Debt {
     amount: i128,
     first: Micros,
     last: Micros,
-    stake: Stake,
+    class: ChargeClass,
     overage: Option<Charge>,
     /// What its key is a digest of, if that was made under a provisional secret.
     input: Option<Vec<u8>>,
 }
 
-impl StandIn {
+impl Fallback {
     pub fn new(max_keys: usize) -> Self {
         let backlogs = (0..SHARDS).map(|_| Mutex::default()).collect();
         Self {
@@ -93,16 +93,16 @@ impl StandIn {
     }
 
     /// Notes an admitted group that Redis is known not to have applied.
-    pub fn owe(&self, group: &Group, now: Micros) {
+    pub fn record_debt(&self, group: &Group, now: Micros) {
         for (
             index,
             Charge {
-                key, terms, stake, ..
+                key, terms, class, ..
             },
         ) in group.charges.iter().enumerate()
         {
             let mut backlog = self.backlogs[key.shard()].lock();
-            if let (Link::Excess(_), Some(count)) = (
+            if let (Formula::Excess(_), Some(count)) = (
                 terms.link,
                 index
                     .checked_sub(1)
@@ -120,14 +120,14 @@ impl StandIn {
                 _ => continue,
             };
             let is_new = !backlog.debts.contains_key(&(*key, terms.meter));
-            if amount == 0 || (is_new && !self.take_room(*stake)) {
+            if amount == 0 || (is_new && !self.take_room(*class)) {
                 continue;
             }
             let debt = backlog.debts.entry((*key, terms.meter)).or_insert(Debt {
                 amount: 0,
                 first: now,
                 last: now,
-                stake: *stake,
+                class: *class,
                 overage: None,
                 input: group
                     .inputs
@@ -135,7 +135,7 @@ impl StandIn {
                     .find(|(of, _)| of == key)
                     .map(|(_, input)| input.clone()),
             });
-            if *stake != Stake::Quota && now > debt.first + HICCUP {
+            if *class != ChargeClass::Quota && now > debt.first + HICCUP {
                 (debt.amount, debt.first) = (0, now);
             }
             (debt.amount, debt.last) = (debt.amount + amount, now);
@@ -146,14 +146,14 @@ impl StandIn {
     pub fn retry(&self, group: Group) {
         let does_something =
             group.claim.is_some() || group.charges.iter().any(|charge| charge.terms.amount > 0);
-        if does_something && self.take_room(Stake::Quota) {
+        if does_something && self.take_room(ChargeClass::Quota) {
             self.backlogs[group.shard()].lock().retries.push(group);
         }
     }
 
     /// Half of the room is kept for quotas and corrections.
-    fn take_room(&self, stake: Stake) -> bool {
-        let most = if stake == Stake::Quota {
+    fn take_room(&self, class: ChargeClass) -> bool {
+        let most = if class == ChargeClass::Quota {
             self.most_owed
         } else {
             self.most_owed / 2
@@ -173,13 +173,13 @@ impl StandIn {
             .fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
         let current = debts
             .into_iter()
-            .filter(|(_, debt)| debt.stake == Stake::Quota || now <= debt.last + HICCUP);
+            .filter(|(_, debt)| debt.class == ChargeClass::Quota || now <= debt.last + HICCUP);
         let ledgers =
             Key::from_digest(u128::from(getrandom::u64().unwrap_or(now)) << 24).on_shard(shard);
         retries.extend(current.zip(0..).map(|(((key, meter), debt), number)| {
             let ledger = ledgers.variant(1 + number / TICKETS_PER_LEDGER);
             let life = now.saturating_sub(debt.last)
-                + if debt.stake == Stake::Quota {
+                + if debt.class == ChargeClass::Quota {
                     HOUR
                 } else {
                     HICCUP

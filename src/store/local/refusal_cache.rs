@@ -61,7 +61,7 @@ impl Refunds {
     }
 }
 
-pub struct Floods {
+pub struct RefusalCache {
     tables: Mutex<Tables>,
     signer: RandomState,
     refunds: Arc<Refunds>,
@@ -101,13 +101,13 @@ enum Last {
 
 pub enum Advice {
     Repeat(Outcome),
-    /// Ask Redis, and hand this back to [`Floods::note`].
+    /// Ask Redis, and hand this back to [`RefusalCache::note`].
     Ask(Turn),
 }
 
 pub struct Turn(Option<OwnedMutexGuard<Flood>>);
 
-impl Floods {
+impl RefusalCache {
     pub fn new(refunds: Arc<Refunds>, imposed: Option<Clock>) -> Self {
         Self {
             tables: Mutex::default(),

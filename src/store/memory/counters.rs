@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::store::apply::{Cell, Worth, apply};
+use crate::store::apply::{Cell, EvictionRank, apply};
 use crate::store::meter::Record;
 use crate::store::{Group, Key, Meter, Outcome, StoreError};
 use crate::time::{MINUTE, Micros, SECOND};
@@ -44,7 +44,7 @@ struct Table {
 pub struct Entry {
     record: Record,
     keep_until: Micros,
-    worth: Worth,
+    worth: EvictionRank,
     /// It is long enough to be worth keeping across a restart.
     lasting: bool,
     /// The second in which this table last charged it, and did not just copy it.
@@ -134,7 +134,9 @@ impl Counters {
                 continue;
             }
             match cell.worth {
-                Some(Worth::Partial(share) | Worth::Quota(share)) if share < WORTH_COPYING => {
+                Some(EvictionRank::Partial(share) | EvictionRank::Quota(share))
+                    if share < WORTH_COPYING =>
+                {
                     drop(table.entries.swap_remove(&key))
                 }
                 _ if table.entries.contains_key(&key) => _ = table.put(key, cell, false),
@@ -195,9 +197,9 @@ fn is_lasting(meter: Option<Meter>) -> bool {
 }
 
 impl Entry {
-    fn worth(&self, now: Micros) -> Worth {
+    fn worth(&self, now: Micros) -> EvictionRank {
         if self.keep_until.saturating_add(GRACE) <= now {
-            Worth::Expired
+            EvictionRank::Expired
         } else {
             self.worth
         }
@@ -219,7 +221,7 @@ impl Table {
         let entry = self.entries.entry(key).or_insert(Entry {
             record: Record::default(),
             keep_until,
-            worth: Worth::Binding,
+            worth: EvictionRank::Binding,
             lasting,
             charged: 0,
         });
@@ -243,7 +245,7 @@ impl Table {
     fn sweep(&mut self, steps: usize, now: Micros) {
         for _ in 0..steps {
             if let Some((index, _, entry)) = self.step(1)
-                && entry.worth(now) == Worth::Expired
+                && entry.worth(now) == EvictionRank::Expired
             {
                 self.entries.swap_remove_index(index);
             }
@@ -252,7 +254,7 @@ impl Table {
 
     /// Forgets the first empty record that it meets or the least valuable of a few, but no spared one.
     fn evict(&mut self, spared: &[Key], now: Micros) -> Result<(), StoreError> {
-        let mut victim = (Worth::Binding, None);
+        let mut victim = (EvictionRank::Binding, None);
         for _ in 0..EVICTION_SAMPLE {
             if let Some((index, key, entry)) = self.step(EVICTION_STRIDE)
                 && entry.worth(now) < victim.0

@@ -8,7 +8,7 @@ use super::journal::Line;
 use crate::store::{Change, Consumer, Cursor, PAGE, Page};
 use crate::time::Micros;
 
-pub struct Shelf {
+pub struct MemoryDirectory {
     settings: BTreeMap<u64, Change>,
     versions: HashMap<String, u64>,
     consumers: HashMap<(String, Vec<u8>), Consumer>,
@@ -17,7 +17,7 @@ pub struct Shelf {
     max_consumers: usize,
 }
 
-impl Shelf {
+impl MemoryDirectory {
     pub fn new(max_consumers: usize) -> Self {
         Self {
             settings: BTreeMap::new(),

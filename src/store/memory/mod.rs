@@ -20,12 +20,12 @@ use super::{
 };
 use crate::secret::Secret;
 use crate::time::Clock;
-use directory::Shelf;
+use directory::MemoryDirectory;
 use journal::{Journal, Line};
 
 pub struct MemoryStore {
     counters: Counters,
-    shelf: Mutex<Shelf>,
+    directory: Mutex<MemoryDirectory>,
     secret: Secret,
     clock: Clock,
     journal: Option<Mutex<Journal>>,
@@ -35,7 +35,7 @@ impl MemoryStore {
     pub fn new(secret: Secret, clock: Clock, max_keys: usize) -> Self {
         Self {
             counters: Counters::new(max_keys),
-            shelf: Mutex::new(Shelf::new(max_keys)),
+            directory: Mutex::new(MemoryDirectory::new(max_keys)),
             secret,
             clock,
             journal: None,
@@ -55,8 +55,10 @@ impl MemoryStore {
         for line in lines {
             match line? {
                 Line::Counter(key, entry) => store.counters.restore(key, entry),
-                Line::Setting(name, value) => store.shelf.lock().set(name, value),
-                Line::Consumer(domain, consumer) => store.shelf.lock().note(&domain, consumer, 0),
+                Line::Setting(name, value) => store.directory.lock().set(name, value),
+                Line::Consumer(domain, consumer) => {
+                    store.directory.lock().note(&domain, consumer, 0)
+                }
             }
         }
         journal.replace(store.everything())?;
@@ -78,7 +80,7 @@ impl MemoryStore {
             .lasting(now)
             .into_iter()
             .map(|(key, entry)| Line::Counter(key, entry));
-        counters.chain(self.shelf.lock().lines(now)).collect()
+        counters.chain(self.directory.lock().lines(now)).collect()
     }
 
     fn record(&self, lines: impl FnOnce() -> Vec<Line>) -> Result<(), StoreError> {
@@ -134,23 +136,23 @@ impl Directory for MemoryStore {
                 .map(|(name, value)| Line::Setting(name, value))
                 .collect()
         })?;
-        let mut shelf = self.shelf.lock();
+        let mut directory = self.directory.lock();
         changes
             .into_iter()
-            .for_each(|(name, value)| shelf.set(name, value));
+            .for_each(|(name, value)| directory.set(name, value));
         Ok(())
     }
 
     async fn follow(&self, cursor: Option<&Cursor>) -> Result<Page, StoreError> {
         Ok(self
-            .shelf
+            .directory
             .lock()
             .page_after(cursor.map_or(0, |cursor| cursor.version)))
     }
 
     async fn note_consumers(&self, domain: &str, consumers: &[Consumer]) -> Result<(), StoreError> {
         consumers.iter().for_each(|consumer| {
-            self.shelf
+            self.directory
                 .lock()
                 .note(domain, consumer.clone(), self.clock.now())
         });
@@ -167,7 +169,7 @@ impl Directory for MemoryStore {
         domain: &str,
         tenant: Option<&[u8]>,
     ) -> Result<Vec<Consumer>, StoreError> {
-        Ok(self.shelf.lock().consumers(domain, tenant))
+        Ok(self.directory.lock().consumers(domain, tenant))
     }
 
     async fn save(&self) -> Result<(), StoreError> {

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::names::Names;
 use crate::store::apply::{Cell, apply};
 use crate::store::meter::{Record, Slice};
-use crate::store::{Group, Key, Link, MAX_AMOUNT, Meter, Mode, Outcome, Terms, Verdict};
+use crate::store::{Formula, Group, Key, MAX_AMOUNT, Meter, Mode, Outcome, Terms, Verdict};
 use crate::time::Micros;
 
 /// A batch takes no further group past this many words, so that it never blocks Redis for long.
@@ -95,8 +95,9 @@ impl Batch {
                 link,
                 ..
             } = charge.terms;
-            self.is_intricate |=
-                amount == 0 || link != Link::None || !matches!(mode, Mode::Enforce | Mode::Record);
+            self.is_intricate |= amount == 0
+                || link != Formula::None
+                || !matches!(mode, Mode::Enforce | Mode::Record);
             let entry = self.terms.entry(charge.terms);
             let (terms, meter) = (
                 entry.index(),
@@ -256,12 +257,12 @@ fn put_meter(out: &mut Vec<u8>, meter: Meter) {
 
 fn put_terms(out: &mut Vec<u8>, terms: &Terms, meter: usize) {
     let (link, factor) = match terms.link {
-        Link::None => (0, 0),
-        Link::Earned(each) => (1, each),
-        Link::Split => (2, 0),
-        Link::Times(room) => (3, room),
-        Link::Otherwise(lower) => (4, lower),
-        Link::Excess(mark) => (5, mark),
+        Formula::None => (0, 0),
+        Formula::Earned(each) => (1, each),
+        Formula::Split => (2, 0),
+        Formula::Times(room) => (3, room),
+        Formula::Otherwise(lower) => (4, lower),
+        Formula::Excess(mark) => (5, mark),
     };
     out.put_u16_le(number(meter));
     out.put_slice(&[

@@ -17,7 +17,7 @@ use redis::{
 
 use crate::secret::Secret;
 use crate::store::Health;
-use crate::store::local::fallback::StandIn;
+use crate::store::local::fallback::Fallback;
 use crate::store::local::refusal_cache::Refunds;
 use crate::time::Clock;
 
@@ -38,7 +38,7 @@ pub struct RedisConfig {
     pub(super) replica: u64,
     /// Offered to the store if it has no secret yet.
     pub(super) offered_secret: Secret,
-    pub(super) stand_in: Arc<StandIn>,
+    pub(super) fallback: Arc<Fallback>,
     pub(super) refunds: Arc<Refunds>,
     /// The health that any of the replica's stores last logged.
     pub(super) logged: Arc<Mutex<Option<Health>>>,
@@ -178,7 +178,7 @@ impl RedisConfig {
             sentinel_name,
             replica: getrandom::u64().map_err(io::Error::other)?,
             offered_secret: Secret::random()?,
-            stand_in: Arc::new(StandIn::new(max_keys)),
+            fallback: Arc::new(Fallback::new(max_keys)),
             refunds: Arc::default(),
             logged: Arc::default(),
             database: settings.db(),

@@ -49,7 +49,7 @@ const REFUSALS: [&str; 9] = [
 
 pub type Answer = oneshot::Receiver<Result<Outcome, StoreError>>;
 
-pub struct Link {
+pub struct Connection {
     pub node: Node,
     queue: mpsc::Sender<Job>,
     state: Arc<Mutex<State>>,
@@ -83,7 +83,7 @@ enum Fault {
     BadReply(#[from] BadReply),
 }
 
-impl Link {
+impl Connection {
     /// Returns after the first attempt to connect, and keeps trying if that failed.
     pub async fn start(shared: Arc<Shared>, node: Node, clustered: bool) -> Arc<Self> {
         let state = State {
@@ -299,14 +299,14 @@ impl Driver {
         };
         let replayed = batch.replay(jobs.iter().map(|job| &*job.group), times, &reply)?;
         self.state.lock().time = Estimate(replayed.now, asked);
-        config.stand_in.remember(replayed.records, replayed.now);
+        config.fallback.remember(replayed.records, replayed.now);
         for (job, outcome) in jobs.into_iter().zip(replayed.outcomes) {
             config.refunds.note(&job.group);
             // A caller who has left will never get the ticket.
             if let Err(Ok(outcome)) = job.reply.send(outcome.ok_or(StoreError::Late))
                 && outcome.verdict == Verdict::Admitted
             {
-                config.stand_in.retry(job.group.undoing(&outcome, true));
+                config.fallback.retry(job.group.undoing(&outcome, true));
             }
         }
         Ok(())

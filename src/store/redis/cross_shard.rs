@@ -7,7 +7,9 @@ use std::time::Instant;
 use futures_util::future::join_all;
 
 use super::Inner;
-use crate::store::{Charge, Claim, Group, Mode, Outcome, Reading, Stake, StoreError, Verdict};
+use crate::store::{
+    Charge, ChargeClass, Claim, Group, Mode, Outcome, Reading, StoreError, Verdict,
+};
 
 /// The charges of one shard, and their places in the whole.
 struct Part {
@@ -48,7 +50,7 @@ fn parts(whole: &Group) -> Vec<Part> {
         }
     }
     let mut parts: Vec<Part> = parts.into_iter().map(|(_, part)| part).collect();
-    parts.sort_by_key(|part| part.group.charges.iter().map(|charge| charge.stake).max());
+    parts.sort_by_key(|part| part.group.charges.iter().map(|charge| charge.class).max());
     parts
 }
 
@@ -102,7 +104,7 @@ impl Inner {
                     .group
                     .charges
                     .iter()
-                    .all(|charge| charge.stake == Stake::Capacity);
+                    .all(|charge| charge.class == ChargeClass::Capacity);
             let group = Arc::new(if outcome.verdict == Verdict::Admitted {
                 part.group.clone()
             } else {

@@ -21,13 +21,13 @@ use tokio::time::timeout_at;
 
 pub use config::{DEFAULT_PREFIX, Login, RedisConfig, TlsFiles};
 
-use super::local::refusal_cache::{Advice, Floods};
+use super::local::refusal_cache::{Advice, RefusalCache};
 use super::{Group, Health, Outcome, PAGE, SHARDS, Store, StoreError, Verdict, View};
 use crate::secret::Secret;
 use crate::time::{Micros, micros};
 use connection::Answer;
 use names::Names;
-use topology::{Keeper, Routes};
+use topology::{Routes, Topology};
 
 /// A connection to each node, and the tasks that tend them on the runtime that started it.
 pub struct RedisStore(Arc<Inner>);
@@ -36,7 +36,7 @@ struct Inner {
     shared: Arc<Shared>,
     routes: ArcSwap<Routes>,
     known: Mutex<Known>,
-    floods: Floods,
+    floods: RefusalCache,
 }
 
 /// What the links need too.
@@ -79,7 +79,7 @@ impl RedisStore {
             time: Estimate(config.clock.now(), Instant::now()),
             unfound: String::new(),
         };
-        let floods = Floods::new(
+        let floods = RefusalCache::new(
             config.refunds.clone(),
             config.impose_clock.then(|| config.clock.clone()),
         );
@@ -94,7 +94,7 @@ impl RedisStore {
             known: Mutex::new(known),
             floods,
         });
-        let mut keeper = Keeper::new(&store);
+        let mut keeper = Topology::new(&store);
         keeper.tend(&store).await;
         tokio::spawn(keeper.run(Arc::downgrade(&store)));
         Self(store)
@@ -234,18 +234,18 @@ impl Inner {
             local = self
                 .shared
                 .config
-                .stand_in
+                .fallback
                 .apply(group, replicas, brief_slots, || self.now());
         }
         let passed = local
             .as_ref()
             .is_ok_and(|local| local.verdict == Verdict::Admitted);
         match pending {
-            None => self.make_up(group, Err(error), passed),
+            None => self.reconcile(group, Err(error), passed),
             Some(answer) => {
                 let (store, group) = (self.clone(), group.clone());
                 tokio::spawn(async move {
-                    store.make_up(
+                    store.reconcile(
                         &group,
                         answer.await.unwrap_or(Err(StoreError::Lost)),
                         passed,
@@ -261,26 +261,26 @@ impl Inner {
 
     /// Squares what Redis did in the end with what the caller was told without it. What may have
     /// been applied is never sent again, but for a claim, which Redis takes only once.
-    fn make_up(&self, group: &Group, in_redis: Result<Outcome, StoreError>, passed: bool) {
-        let stand_in = &self.shared.config.stand_in;
+    fn reconcile(&self, group: &Group, in_redis: Result<Outcome, StoreError>, passed: bool) {
+        let fallback = &self.shared.config.fallback;
         match in_redis {
             Ok(_) if group.is_correction() => {}
             // A call that passed without Redis got no ticket for Redis's slots.
             Ok(outcome) if outcome.verdict == Verdict::Admitted => {
-                stand_in.retry(group.undoing(&outcome, passed))
+                fallback.retry(group.undoing(&outcome, passed))
             }
             Err(StoreError::Lost) if group.claim.is_none() => {}
-            Err(_) if group.is_correction() => stand_in.retry(group.clone()),
-            _ if passed => stand_in.owe(group, self.now()),
+            Err(_) if group.is_correction() => fallback.retry(group.clone()),
+            _ if passed => fallback.record_debt(group, self.now()),
             _ => {}
         }
     }
 
     fn correct_locally(&self, group: &Group, weight: u64) -> Result<Outcome, StoreError> {
-        let stand_in = &self.shared.config.stand_in;
-        let outcome = stand_in.apply(group, weight, false, || self.now())?;
+        let fallback = &self.shared.config.fallback;
+        let outcome = fallback.apply(group, weight, false, || self.now())?;
         if outcome.verdict == Verdict::Admitted {
-            stand_in.owe(group, outcome.now);
+            fallback.record_debt(group, outcome.now);
         }
         Ok(outcome)
     }
@@ -299,7 +299,7 @@ impl Inner {
         let secret = self.known.lock().secret;
         let missed: Vec<_> = (0..SHARDS)
             .filter(is_usable)
-            .flat_map(|shard| self.shared.config.stand_in.take_backlog(shard, secret, now))
+            .flat_map(|shard| self.shared.config.fallback.take_backlog(shard, secret, now))
             .collect();
         for page in missed.chunks(PAGE) {
             let deadline = Instant::now() + self.shared.config.timeout;

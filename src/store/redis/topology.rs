@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::config::Node;
-use super::connection::Link;
+use super::connection::Connection;
 use super::discovery::{Discovery, Layout};
 use super::names::{META, TAGS};
 use super::script::Script;
@@ -27,26 +27,26 @@ const COUNT_HOLDS: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Routes {
     pub clustered: bool,
-    links: Vec<Option<Arc<Link>>>,
+    links: Vec<Option<Arc<Connection>>>,
 }
 
 impl Routes {
-    pub fn link(&self, place: usize) -> Option<&Arc<Link>> {
+    pub fn link(&self, place: usize) -> Option<&Arc<Connection>> {
         self.links.get(place)?.as_ref()
     }
 
-    pub fn links(&self) -> impl Iterator<Item = Option<&Arc<Link>>> {
+    pub fn links(&self) -> impl Iterator<Item = Option<&Arc<Connection>>> {
         (0..TAGS.len()).map(|place| self.link(place))
     }
 }
 
-pub struct Keeper {
+pub struct Topology {
     discovery: Discovery,
     counts: VecDeque<(Instant, u64)>,
     health: Option<Health>,
 }
 
-impl Keeper {
+impl Topology {
     pub fn new(store: &Inner) -> Self {
         Self {
             discovery: Discovery::new(&store.shared.config),
@@ -150,7 +150,7 @@ async fn relink(store: &Inner, layout: Layout) {
         Layout::Cluster(owners) => (true, owners),
     };
     let old = store.routes.load_full();
-    let mut links: Vec<Arc<Link>> = old
+    let mut links: Vec<Arc<Connection>> = old
         .links()
         .flatten()
         .filter(|_| old.clustered == clustered)
@@ -166,7 +166,7 @@ async fn relink(store: &Inner, layout: Layout) {
         join_all(
             missing
                 .into_iter()
-                .map(|node| Link::start(store.shared.clone(), node.clone(), clustered)),
+                .map(|node| Connection::start(store.shared.clone(), node.clone(), clustered)),
         )
         .await,
     );

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use weir::store::{Charge, Claim, Group, Link, MAX_AMOUNT, Meter, Mode, Verdict};
+use weir::store::{Charge, Claim, Formula, Group, MAX_AMOUNT, Meter, Mode, Verdict};
 use weir::time::{DAY, MILLISECOND, Micros, SECOND};
 
 use super::key;
@@ -106,12 +106,12 @@ impl World {
             );
             let figure = random.u64(..self.scale);
             match random.u8(..if place == 0 || is_plain { 1 } else { 12 }) {
-                1 => charge.linked(Link::Earned(random.u64(..5))),
-                2 => charge.linked(Link::Split),
-                3 => charge.linked(Link::Times(random.u64(..40))),
-                4 => charge.linked(Link::Otherwise(figure)),
+                1 => charge.linked(Formula::Earned(random.u64(..5))),
+                2 => charge.linked(Formula::Split),
+                3 => charge.linked(Formula::Times(random.u64(..40))),
+                4 => charge.linked(Formula::Otherwise(figure)),
                 5 if !matches!(mode, Mode::Enforce | Mode::Trip) => {
-                    charge.linked(Link::Excess(figure))
+                    charge.linked(Formula::Excess(figure))
                 }
                 _ => charge,
             }
