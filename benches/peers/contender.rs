@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use crate::console::Gauges;
+use crate::report::Gauges;
 use crate::setup::{Setup, Store};
 use crate::support::client::Client;
 use crate::support::fleet::Cluster;

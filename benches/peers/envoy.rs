@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::console::{self, Round};
 use crate::contender::Contender;
+use crate::report::{self, Round};
 use crate::support::process::{Process, free_port, program, write};
 use crate::{Options, calls, http};
 

@@ -7,9 +7,9 @@ use weir::client::{Call, Client};
 use weir::policy::Policy;
 use weir::store::{DEFAULT_MAX_KEYS, RedisConfig};
 
-use crate::console::{self, Round};
 use crate::contender::Contender;
 use crate::load::{Shape, Tally};
+use crate::report::{self, Round};
 use crate::{Options, block_on, calls, http, policies};
 
 const NAMES: [&str; 7] = [
