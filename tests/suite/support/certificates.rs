@@ -19,7 +19,8 @@ fn text(path: PathBuf) -> String {
 
 impl Authority {
     pub fn new() -> Self {
-        let (mut settings, folder) = (CertificateParams::default(), TempDir::new().unwrap());
+        let folder = TempDir::new().unwrap();
+        let mut settings = CertificateParams::default();
         settings.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         settings
             .distinguished_name

@@ -28,7 +28,7 @@ pub struct App {
 }
 
 #[derive(Deserialize)]
-struct Wish {
+struct Instructions {
     status: Option<u16>,
     tokens: Option<String>,
     wait: Option<String>,
@@ -61,25 +61,31 @@ impl App {
     }
 }
 
-async fn answer(State(app): State<Arc<App>>, Query(wish): Query<Wish>) -> impl IntoResponse {
+async fn answer(
+    State(app): State<Arc<App>>,
+    Query(instructions): Query<Instructions>,
+) -> impl IntoResponse {
     app.arrivals.fetch_add(1, Ordering::SeqCst);
-    if wish.wait.is_some() {
+    if instructions.wait.is_some() {
         app.gate.acquire().await.unwrap().forget();
     }
-    let tokens = wish.tokens.map(|tokens| [("x-tokens-used", tokens)]);
+    let tokens = instructions
+        .tokens
+        .map(|tokens| [("x-tokens-used", tokens)]);
     (
-        StatusCode::from_u16(wish.status.unwrap_or(200)).unwrap(),
+        StatusCode::from_u16(instructions.status.unwrap_or(200)).unwrap(),
         tokens,
         "from the app",
     )
 }
 
 /// Replaces text that must be there.
-pub fn replaced(text: String, changes: &[(&str, String)]) -> String {
-    changes.iter().fold(text, |text, (old, new)| {
+pub fn replaced(mut text: String, changes: &[(&str, String)]) -> String {
+    for (old, new) in changes {
         assert!(text.contains(old), "the file has no `{old}`");
-        text.replace(old, new)
-    })
+        text = text.replace(old, new);
+    }
+    text
 }
 
 pub struct Gateway {
@@ -98,7 +104,9 @@ impl Gateway {
     }
 
     pub async fn start_changed(file: &str, policy: &str, changes: &[(&str, String)]) -> Self {
-        let (app, redis, port) = (App::start().await, Redis::start(), free_port());
+        let app = App::start().await;
+        let redis = Redis::start();
+        let port = free_port();
         let replicas =
             [(); 2].map(|()| Weir::start(policy, &["--redis", &redis.url(), "--workers=1"]));
         for replica in &replicas {
@@ -154,9 +162,10 @@ impl Gateway {
         let request = self
             .http
             .request(method.parse().unwrap(), format!("{}{path}", self.url));
-        tenant.into_iter().fold(request, |request, tenant| {
-            request.bearer_auth(token(tenant, SIGNING_KEY))
-        })
+        match tenant {
+            Some(tenant) => request.bearer_auth(token(tenant, SIGNING_KEY)),
+            None => request,
+        }
     }
 
     pub async fn send(&self, line: &str, tenant: Option<&str>) -> Answer {

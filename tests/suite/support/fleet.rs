@@ -152,7 +152,7 @@ impl Cluster {
     pub async fn start(options: &[&str]) -> Self {
         let buses = [(); 3].map(|()| free_port().to_string());
         let nodes = buses.each_ref().map(|bus| {
-            let own = [
+            let cluster_flags = [
                 "--cluster-enabled",
                 "yes",
                 "--cluster-require-full-coverage",
@@ -160,7 +160,7 @@ impl Cluster {
                 "--cluster-port",
                 bus,
             ];
-            Redis::start_with(free_port(), &[&own, options].concat())
+            Redis::start_with(free_port(), &[&cluster_flags, options].concat())
         });
         for (place, (node, range)) in nodes
             .iter()
@@ -211,27 +211,27 @@ impl Cluster {
         to: usize,
         meanwhile: impl Future<Output = ()>,
     ) {
-        let (source, target) = (&self.0[from], &self.0[to]);
+        let source = &self.0[from];
+        let target = &self.0[to];
         let slot = source.run::<u16>(&["CLUSTER", "KEYSLOT", key]).to_string();
-        let [source_id, target_id] =
-            [source, target].map(|node| node.run::<String>(&["CLUSTER", "MYID"]));
+        let source_id: String = source.run(&["CLUSTER", "MYID"]);
+        let target_id: String = target.run(&["CLUSTER", "MYID"]);
         target.run::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &source_id]);
         source.run::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &target_id]);
         let port = target.port.to_string();
-        let carry = |most: &str| {
+        // Moves so many keys at most, and says how many there were.
+        let move_keys = |most: &str| {
             let keys: Vec<String> = source.run(&["CLUSTER", "GETKEYSINSLOT", &slot, most]);
-            let command = ["MIGRATE", "127.0.0.1", &port, "", "0", "5000", "KEYS"]
-                .into_iter()
-                .chain(keys.iter().map(String::as_str));
-            !keys.is_empty()
-                && source
-                    .try_run::<()>(&command.collect::<Vec<_>>())
-                    .map(|()| true)
-                    .unwrap()
+            if !keys.is_empty() {
+                let mut command = vec!["MIGRATE", "127.0.0.1", &port, "", "0", "5000", "KEYS"];
+                command.extend(keys.iter().map(String::as_str));
+                source.run::<()>(&command);
+            }
+            keys.len()
         };
-        carry("1");
+        move_keys("1");
         meanwhile.await;
-        while carry("1000") {}
+        while move_keys("1000") > 0 {}
         for node in [target, source, &self.0[3 - from - to]] {
             node.run::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &target_id]);
         }
@@ -256,10 +256,8 @@ struct WireState {
 
 impl Wire {
     pub async fn to(target: u16) -> Self {
-        let (listener, state) = (
-            TcpListener::bind(("127.0.0.1", free_port())).await.unwrap(),
-            Arc::new(WireState::default()),
-        );
+        let listener = TcpListener::bind(("127.0.0.1", free_port())).await.unwrap();
+        let state = Arc::new(WireState::default());
         let wire = Self {
             port: listener.local_addr().unwrap().port(),
             state: state.clone(),
@@ -269,23 +267,20 @@ impl Wire {
             while let Ok((near, _)) = listener.accept().await {
                 let target =
                     SocketAddr::from(([127, 0, 0, 1], state.target.load(Ordering::SeqCst) as u16));
-                let (Ok(far), number) = (
-                    TcpStream::connect(target).await,
-                    state.opened.fetch_add(1, Ordering::SeqCst),
-                ) else {
+                let connected = TcpStream::connect(target).await;
+                let number = state.opened.fetch_add(1, Ordering::SeqCst);
+                let Ok(far) = connected else {
                     continue;
                 };
-                [&near, &far]
-                    .into_iter()
-                    .for_each(|socket| socket.set_nodelay(true).unwrap());
-                let ((from_near, to_near), (from_far, to_far), (out, back)) = (
-                    near.into_split(),
-                    far.into_split(),
-                    (state.clone(), state.clone()),
-                );
+                near.set_nodelay(true).unwrap();
+                far.set_nodelay(true).unwrap();
+                let (from_near, to_near) = near.into_split();
+                let (from_far, to_far) = far.into_split();
+                let outward = state.clone();
                 tokio::spawn(carry(from_near, to_far, move || {
-                    (number >= out.deaf_below.load(Ordering::SeqCst)).then_some(0)
+                    (number >= outward.deaf_below.load(Ordering::SeqCst)).then_some(0)
                 }));
+                let back = state.clone();
                 tokio::spawn(carry(from_far, to_near, move || {
                     let delay_ms = back.delay_ms.load(Ordering::SeqCst);
                     (number >= back.mute_below.load(Ordering::SeqCst)).then_some(delay_ms)
@@ -324,7 +319,7 @@ impl Wire {
     }
 }
 
-/// What has no delay is lost.
+/// Copies bytes one way. `delay_ms` says how long to hold each piece, or `None` to lose it.
 async fn carry(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,

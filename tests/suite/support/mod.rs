@@ -1,3 +1,7 @@
+//! What the tests and the benchmarks share. `process` starts real programs, `fleet` and `envoy`
+//! combine them, `rig` runs replicas inside the test's process on a clock that it moves, and
+//! `client` calls any of them.
+
 pub mod certificates;
 pub mod client;
 pub mod envoy;

@@ -249,13 +249,25 @@ impl Weir {
     }
 
     pub fn start_on(grpc: u16, config: impl FnOnce(&Path) -> PathBuf, arguments: &[&str]) -> Self {
-        let given = arguments
+        Self::start_program(Self::command(), grpc, config, arguments)
+    }
+
+    /// Serves with the binary that `command` names, which may be another build of weir.
+    pub fn start_program(
+        mut command: Command,
+        grpc: u16,
+        config: impl FnOnce(&Path) -> PathBuf,
+        arguments: &[&str],
+    ) -> Self {
+        let admin_flag = arguments
             .iter()
             .find(|argument| argument.starts_with("--admin="));
-        let given = given.map(|address| address.rsplit(':').next().unwrap().parse().unwrap());
-        let (http, admin) = (free_port(), given.unwrap_or_else(free_port));
+        let http = free_port();
+        let admin = match admin_flag {
+            Some(flag) => flag.rsplit(':').next().unwrap().parse().unwrap(),
+            None => free_port(),
+        };
         let process = Process::start(|folder| {
-            let mut command = Self::command();
             command
                 .arg("serve")
                 .arg("--config")
@@ -264,7 +276,9 @@ impl Weir {
             command
                 .env("WEIR_DRAIN_TIME", "300ms")
                 .args([format!("--grpc={grpc}"), format!("--http={http}")]);
-            command.args(given.is_none().then(|| format!("--admin={admin}")));
+            if admin_flag.is_none() {
+                command.arg(format!("--admin={admin}"));
+            }
             command
         });
         Self {
@@ -291,9 +305,9 @@ impl Ratelimit {
         variables: &[(&str, &str)],
     ) -> Command {
         fs::create_dir_all(folder.join("ratelimit/config")).unwrap();
-        files
-            .iter()
-            .for_each(|(name, text)| _ = write(&folder.join("ratelimit/config"), name, text));
+        for (name, text) in files {
+            write(&folder.join("ratelimit/config"), name, text);
+        }
         let mut command = program.map_or_else(Weir::command, Command::new);
         command.arg0("/bin/ratelimit").env("RUNTIME_ROOT", folder);
         command.envs(["HOST", "GRPC_HOST", "DEBUG_HOST"].map(|name| (name, "127.0.0.1")));

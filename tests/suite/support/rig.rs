@@ -63,7 +63,8 @@ impl TestStore {
             return Backend::Memory(self.memory.clone());
         };
         let mut config = patient(redis);
-        (config.clock, config.impose_clock) = (self.clock.clone(), true);
+        config.clock = self.clock.clone();
+        config.impose_clock = true;
         Backend::Redis(Box::new(config))
     }
 }
@@ -149,18 +150,19 @@ impl Rig {
     }
 
     pub fn set_policy(&self, policy: &str) {
-        self.replicas
-            .iter()
-            .for_each(|(server, _)| server.set_policy(parse(policy)));
+        for (server, _) in &self.replicas {
+            server.set_policy(parse(policy));
+        }
     }
 
     /// Takes a time of the rig's first day, or a date and a time.
     pub fn at(&self, when: &str) {
-        self.store.clock.set(time(&if when.contains('T') {
+        let full = if when.contains('T') {
             when.into()
         } else {
             format!("{}{when}", &NOON[..11])
-        }));
+        };
+        self.store.clock.set(time(&full));
     }
 
     pub fn advance(&self, span: Micros) {
@@ -169,7 +171,10 @@ impl Rig {
 
     /// Each replica in turn.
     pub fn next(&self) -> &Client {
-        &self.replicas[self.turn.replace(self.turn.get() + 1) % self.replicas.len()].1
+        let turn = self.turn.get();
+        self.turn.set(turn + 1);
+        let (_, client) = &self.replicas[turn % self.replicas.len()];
+        client
     }
 
     pub async fn check(&self, call: &str) -> Answer {
