@@ -13,8 +13,10 @@ pub mod grpc;
 #[cfg(feature = "server")]
 pub mod http;
 #[cfg(feature = "server")]
+#[path = "../protocol/structs.rs"]
 pub(crate) mod structs;
 #[cfg(feature = "server")]
+#[path = "../compat/answer.rs"]
 mod tree;
 
 use std::sync::Arc;

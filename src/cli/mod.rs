@@ -5,6 +5,7 @@ mod check;
 mod describe;
 mod explain;
 mod init;
+#[path = "../compat/environment.rs"]
 mod ratelimit;
 mod replay;
 mod serve;

@@ -14,6 +14,7 @@ mod prepare;
 mod request;
 mod settle;
 mod ticket;
+#[path = "../compat/counting.rs"]
 mod tree;
 mod who;
 

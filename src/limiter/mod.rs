@@ -6,6 +6,7 @@ mod finish;
 mod hold;
 mod replica;
 mod sync;
+#[path = "../compat/service.rs"]
 mod tree;
 
 use std::sync::Arc;

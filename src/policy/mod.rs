@@ -15,6 +15,7 @@ mod read;
 mod route;
 mod shortlist;
 mod tenant;
+#[path = "../compat/domain.rs"]
 mod tree;
 
 use std::path::Path;

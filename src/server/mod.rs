@@ -9,6 +9,7 @@ mod reload;
 mod tls;
 mod unvectored;
 mod worker;
+#[path = "../compat/xds.rs"]
 mod xds;
 
 use std::io;

@@ -7,11 +7,14 @@ mod events;
 mod latency;
 #[cfg(feature = "server")]
 mod logs;
+#[path = "../compat/mapper.rs"]
 mod mapper;
 mod metrics;
 mod series;
+#[path = "../compat/stats.rs"]
 mod stats;
 #[cfg(feature = "server")]
+#[path = "../compat/statsd.rs"]
 mod statsd;
 mod tally;
 #[cfg(feature = "server")]

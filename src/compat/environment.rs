@@ -1,6 +1,7 @@
 //! Under the name `ratelimit`, weir reads envoyproxy/ratelimit's environment. This is the one
 //! place that maps it to the flags of `weir serve`.
 
+#[path = "../cli/ratelimit.rs"]
 mod options;
 
 use std::env;

@@ -1,5 +1,6 @@
 //! Domains in envoyproxy/ratelimit's dialect: a tree that each descriptor walks by itself.
 
+#[path = "compile.rs"]
 mod compile;
 
 use foldhash::HashMap;
