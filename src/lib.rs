@@ -33,6 +33,9 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod compat;
+#[cfg(feature = "server")]
 mod console;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
@@ -45,6 +48,8 @@ pub mod limiter;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
 pub mod policy;
+#[cfg(feature = "server")]
+mod protocol;
 #[cfg(feature = "server")]
 mod replay;
 #[cfg(feature = "embedded")]

@@ -3,40 +3,41 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use prost_types::{Struct, Value};
 use tonic::Status;
 
-use super::{body, headers, tree};
+use super::live::Deciders;
+use super::{body, headers};
 use crate::engine::{Decision, LimitStatus, MAX_DESCRIPTORS, Request};
 use crate::limiter::{Deadline, Failure, Limiter};
-use crate::policy::{TimeUnit, TreePace};
 use crate::proto::envoy::config::core::v3::HeaderValue;
-use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{
-    Code, DescriptorStatus, RateLimit,
-};
-
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use crate::time::{Micros, whole_seconds};
+use crate::protocol::{CountedStatus, TimeUnit};
 
 /// A call with an entry of this name is a finish, whatever else it holds.
 const TICKET_ENTRY: &[u8] = b"weir.ticket";
 
 pub(super) async fn should_rate_limit(
-    limiter: &Arc<Limiter>,
+    deciders: &Arc<Deciders>,
     call: &RateLimitRequest,
     deadline: Deadline,
 ) -> Result<RateLimitResponse, Status> {
-    answer(limiter, call, deadline)
+    answer(deciders, call, deadline)
         .await
         .map_err(|failure| Status::unknown(failure.to_string()))
 }
 
 pub(super) async fn answer(
-    limiter: &Arc<Limiter>,
+    deciders: &Deciders,
     call: &RateLimitRequest,
     deadline: Deadline,
 ) -> Result<RateLimitResponse, Failure> {
+    if deciders.descriptors.serves(&call.domain) {
+        return deciders.descriptors.should_rate_limit(call, deadline).await;
+    }
+
+    let limiter = &deciders.limiter;
     let mut request = Request::new(&call.domain);
     request.hits = call.hits_addend.max(1).into();
     for descriptor in &call.descriptors {
@@ -45,24 +46,6 @@ pub(super) async fn answer(
             .iter()
             .map(|entry| (&*entry.key, &*entry.value));
         request.add_descriptor(entries, descriptor.hits_addend, descriptor.is_negative_hits);
-        // One without a unit means nothing, so the file's rule applies.
-        if let Some((own, unit)) = descriptor
-            .limit
-            .and_then(|own| Some((own, TimeUnit::numbered(own.unit)?)))
-        {
-            request.set_own_limit(TreePace {
-                requests: own.requests_per_unit,
-                unit,
-                multiplier: own.unit_multiplier,
-            });
-        }
-    }
-    if limiter.policy().is_for_trees(&call.domain) {
-        return Ok(tree::response(
-            call,
-            &limiter.check_tree(&request, deadline).await?,
-            &limiter.policy().tree_settings,
-        ));
     }
 
     let mut entries = call
@@ -157,39 +140,13 @@ fn status(decision: &Decision, descriptor: usize) -> DescriptorStatus {
     let multiplier = unit
         .map(|unit| narrow(period / unit.length()))
         .filter(|times| *times > 1);
-    counted_status(
-        &tightest.limit.name,
-        (narrow(tightest.count()), unit, multiplier),
-        narrow(tightest.remaining),
-        tightest.reset,
-        tightest.refused,
-    )
-}
-
-pub(super) fn counted_status(
-    name: &str,
-    (requests_per_unit, unit, unit_multiplier): (u32, Option<TimeUnit>, Option<u32>),
-    limit_remaining: u32,
-    reset: Micros,
-    refuses: bool,
-) -> DescriptorStatus {
-    let (unit, name) = (
-        unit.map_or(0, |unit| unit as i32),
-        Bytes::copy_from_slice(name.as_bytes()),
-    );
-    DescriptorStatus {
-        code: if refuses { Code::OverLimit } else { Code::Ok }.into(),
-        current_limit: Some(RateLimit {
-            requests_per_unit,
-            unit,
-            name,
-            unit_multiplier,
-        }),
-        limit_remaining,
-        // Envoy cuts fractions off, which would send the client back too early.
-        duration_until_reset: Some(prost_types::Duration {
-            seconds: whole_seconds(reset) as i64,
-            nanos: 0,
-        }),
-    }
+    DescriptorStatus::from(CountedStatus {
+        name: &tightest.limit.name,
+        requests_per_unit: narrow(tightest.count()),
+        unit,
+        unit_multiplier: multiplier,
+        remaining: narrow(tightest.remaining),
+        reset: tightest.reset,
+        refuses: tightest.refused,
+    })
 }

@@ -13,26 +13,19 @@ pub mod grpc;
 #[cfg(feature = "server")]
 pub mod http;
 #[cfg(feature = "server")]
-#[path = "../protocol/structs.rs"]
-pub(crate) mod structs;
-#[cfg(feature = "server")]
-#[path = "../compat/answer.rs"]
-mod tree;
+mod live;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
+#[cfg(feature = "server")]
+pub use live::Live;
 
 use crate::engine::MaxWait;
-use crate::limiter::{Deadline, Limiter};
+use crate::limiter::Deadline;
 use crate::time::{HOUR, MILLISECOND, Micros, SECOND};
 
 /// The most bytes in a call. Envoy allows a request 60 KiB of headers.
 pub const MAX_CALL_BYTES: usize = 1 << 20;
-
-/// A limiter that a new policy can replace between calls.
-pub type Live = Arc<ArcSwap<Limiter>>;
 
 fn max_wait(max_delay_ms: Option<u64>) -> MaxWait {
     max_delay_ms.map_or(MaxWait::Waits(Micros::MAX), |most| {

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::Outcome;
-use crate::policy::{Files, Policy, TreeSettings};
+use crate::compat::{DescriptorSettings, Ruleset};
+use crate::policy::Files;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,20 +28,20 @@ pub fn run(
 ) -> Outcome {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let settings = TreeSettings {
+    let settings = DescriptorSettings {
         merge_domains,
-        ..TreeSettings::default()
+        ..DescriptorSettings::default()
     };
-    let policy = Policy::of_files(&Files { path, every_file }, settings)?;
-    for tree in policy.trees() {
+    let rules = Ruleset::load(&Files { path, every_file }, settings)?;
+    for domain in rules.descriptors.domains() {
         writeln!(
             io::stdout(),
             "ok: domain {} has {}, in envoyproxy/ratelimit's form",
-            tree.name,
-            counted(tree.rules.len(), "rule")
+            domain.name,
+            counted(domain.rules.len(), "rule")
         )?;
     }
-    for domain in policy.domains() {
+    for domain in rules.policy.domains() {
         let (routes, limits) = (
             counted(domain.routes().count(), "route"),
             counted(domain.limits().count(), "limit"),

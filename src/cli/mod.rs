@@ -5,7 +5,6 @@ mod check;
 mod describe;
 mod explain;
 mod init;
-#[path = "../compat/environment.rs"]
 mod ratelimit;
 mod replay;
 mod serve;
@@ -22,6 +21,7 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use serde_json::{Map, Value};
 
+use crate::compat::environment;
 use crate::limiter::{Limiter, Replica};
 use crate::policy::{Domain, Policy};
 use crate::secret::Secret;
@@ -87,10 +87,10 @@ pub fn run() -> ExitCode {
 fn run_as_ratelimit() -> Outcome {
     let arguments = ["weir".into(), "serve".into()]
         .into_iter()
-        .chain(ratelimit::flags()?);
+        .chain(environment::flags()?);
     dispatch(
         Cli::try_parse_from(arguments)?.command,
-        &ratelimit::needless(),
+        &environment::needless(),
     )
 }
 

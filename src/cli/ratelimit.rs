@@ -8,14 +8,14 @@ use clap::{Args, ValueEnum};
 use http::HeaderName;
 
 use crate::cli::{address, attribute};
-use crate::policy::{OnFailure, Span, TreeSettings};
-use crate::server::{Probes, Settings, XdsSettings};
+use crate::compat::{DescriptorSettings, Mapper, Probes, Statsd, XdsSettings};
+use crate::policy::{OnFailure, Span};
+use crate::server::Settings;
 use crate::store::TlsFiles;
-use crate::telemetry::{Mapper, Statsd};
 
 #[derive(Args)]
 #[command(next_help_heading = "envoyproxy/ratelimit's domains")]
-pub struct TreeOptions {
+pub struct DescriptorOptions {
     /// Count, but let every call pass
     #[arg(long, env = "WEIR_SHADOW_MODE")]
     shadow_mode: bool,
@@ -38,7 +38,7 @@ pub struct TreeOptions {
     #[arg(long, env = "WEIR_LIMIT_HEADERS", value_name = "A,B,C", value_parser = header_names)]
     limit_headers: Option<[String; 3]>,
     /// The share of a limit from which hits count as near it
-    #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = TreeSettings::default().near_limit_ratio)]
+    #[arg(long, env = "WEIR_NEAR_LIMIT_RATIO", value_name = "SHARE", default_value_t = DescriptorSettings::default().near_limit_ratio)]
     near_limit_ratio: f32,
     /// What to answer when Redis fails; an error leaves the decision to Envoy
     #[arg(
@@ -67,9 +67,9 @@ fn header_names(text: &str) -> Result<[String; 3], &'static str> {
         .ok_or("expected three header names")
 }
 
-impl From<TreeOptions> for TreeSettings {
-    fn from(options: TreeOptions) -> Self {
-        let TreeOptions {
+impl From<DescriptorOptions> for DescriptorSettings {
+    fn from(options: DescriptorOptions) -> Self {
+        let DescriptorOptions {
             shadow_mode,
             quota_mode,
             stop_increment,

@@ -7,14 +7,15 @@ use std::path::PathBuf;
 use clap::Args;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::ratelimit::{OutputOptions, TreeOptions, XdsOptions};
+use super::ratelimit::{DescriptorOptions, OutputOptions, XdsOptions};
 use super::store::StoreOptions;
 use super::{Outcome, address};
+use crate::compat::{DescriptorSettings, Ruleset, Xds};
 use crate::limiter::DEFAULT_MAX_HELD;
-use crate::policy::{Files, Policy, Span, TreeSettings};
+use crate::policy::{Files, Span};
 use crate::secret::read_word;
 use crate::server::{
-    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings, Xds,
+    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings,
 };
 use crate::telemetry::{LogFormat, start_logging};
 
@@ -93,7 +94,7 @@ pub struct Options {
     #[command(flatten)]
     tls: TlsOptions,
     #[command(flatten)]
-    trees: TreeOptions,
+    descriptors: DescriptorOptions,
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
@@ -160,10 +161,10 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let trees = TreeSettings::from(options.trees);
+    let descriptors = DescriptorSettings::from(options.descriptors);
     let (origin, policy) = match options.xds.settings() {
         Some(xds) => tokio::select! {
-            first = first_from_xds(Xds::new(xds, trees.clone()), trees, options.start_empty) => first,
+            first = first_from_xds(Xds::new(xds, descriptors.clone()), descriptors, options.start_empty) => first,
             _ = terminate.recv() => return Ok(()),
             _ = interrupt.recv() => return Ok(()),
         },
@@ -174,7 +175,7 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
                     path: path.clone(),
                     every_file: options.every_file,
                 },
-                trees,
+                descriptors,
             )?;
             (
                 Origin::Files(files),
@@ -230,10 +231,13 @@ pub async fn run(options: Options, ignored: &[String]) -> Outcome {
     Ok(())
 }
 
-async fn first_from_xds(mut xds: Xds, trees: TreeSettings, start_empty: bool) -> (Origin, Policy) {
-    let mut policy = Policy::empty(trees);
-    policy.is_awaited = true;
-    while policy.is_awaited && !start_empty {
+async fn first_from_xds(
+    mut xds: Xds,
+    descriptors: DescriptorSettings,
+    start_empty: bool,
+) -> (Origin, Ruleset) {
+    let mut policy = Ruleset::awaited(descriptors);
+    while policy.descriptors.is_awaited && !start_empty {
         match xds.next().await {
             Ok(first) => policy = first,
             Err(cause) => {

@@ -24,7 +24,7 @@ pub use permit::{Permit, Refusal};
 #[cfg(feature = "embedded")]
 #[doc(inline)]
 pub use crate::{
-    policy::{Policy, PolicyError},
+    policy::{LoadOptions, Policy, PolicyError},
     secret::Secret,
     store::{DEFAULT_MAX_KEYS, Login, RedisConfig, TlsFiles},
 };

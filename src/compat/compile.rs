@@ -1,18 +1,18 @@
-//! Checks an envoyproxy/ratelimit file, and adds it to its domain's tree.
+//! Checks a document in envoyproxy/ratelimit's dialect, and adds it to its domain's tree.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::{Node, Rule, TimeUnit, Tree, TreePace};
-use crate::policy::quantity::Count;
-use crate::policy::read::{At, Flag, Problem, Scalar, unknown};
+use super::domain::{DescriptorDomain, Node, Pattern, Rate, Rule};
+use crate::policy::{At, Count, Flag, Problem, Scalar, unknown};
+use crate::protocol::TimeUnit;
 
 /// Generated files spell out their defaults, as null among others, so nearly all is optional.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RawTree {
-    pub domain: Scalar,
+pub struct RawDomain {
+    domain: Scalar,
     descriptors: Option<Vec<RawNode>>,
     #[serde(rename = "name")]
     _name: Option<IgnoredAny>,
@@ -59,144 +59,154 @@ fn is_on(flag: Option<Flag>) -> bool {
     flag.is_some_and(|flag| flag.0)
 }
 
-fn text(written: Option<Scalar>) -> String {
-    written.map(|text| text.0).unwrap_or_default()
+fn text(raw: Option<Scalar>) -> String {
+    raw.map(|text| text.0).unwrap_or_default()
 }
 
-pub fn add(tree: &mut Tree, written: RawTree) -> Result<(), Problem> {
-    if written.domain.is_empty() {
+/// What a node takes over from the levels above it.
+struct Ancestry<'a> {
+    path: &'a str,
+    metric_has_values: bool,
+}
+
+/// After an error the domain may hold a part of the document, and must not be used.
+pub fn add(domain: &mut DescriptorDomain, raw: RawDomain) -> Result<(), Problem> {
+    if raw.domain.is_empty() {
         return Err(Problem::new("a domain needs a name").at("domain"));
     }
-    tree.name = written.domain.0;
+    domain.name = raw.domain.0;
+    let ancestry = Ancestry {
+        path: &domain.name,
+        metric_has_values: false,
+    };
     add_children(
-        &mut tree.root,
-        &mut tree.rules,
-        &tree.name,
-        false,
-        written.descriptors,
+        &mut domain.root,
+        &mut domain.rules,
+        &ancestry,
+        raw.descriptors,
     )
 }
 
 fn add_children(
     parent: &mut Node,
     rules: &mut Vec<Rule>,
-    path: &str,
-    names_values: bool,
-    written: Option<Vec<RawNode>>,
+    ancestry: &Ancestry,
+    children: Option<Vec<RawNode>>,
 ) -> Result<(), Problem> {
-    let mut children = written.into_iter().flatten().enumerate();
-    children.try_for_each(|(index, child)| {
-        add_child(parent, rules, path, names_values, child)
+    for (index, child) in children.unwrap_or_default().into_iter().enumerate() {
+        add_child(parent, rules, ancestry, child)
             .at(index)
-            .at("descriptors")
-    })
+            .at("descriptors")?;
+    }
+    Ok(())
 }
 
 fn add_child(
     parent: &mut Node,
     rules: &mut Vec<Rule>,
-    path: &str,
-    names_values: bool,
-    written: RawNode,
+    ancestry: &Ancestry,
+    raw: RawNode,
 ) -> Result<(), Problem> {
-    let (key, value) = (written.key.0, text(written.value));
-    let path = format!(
-        "{path}.{key}{}{value}",
-        if value.is_empty() { "" } else { "_" }
-    );
-    let mut node = Node {
-        parts: value.split('*').map(Vec::from).collect(),
-        shares: is_on(written.share_threshold),
-        value_to_metric: is_on(written.value_to_metric),
-        value,
-        ..Node::default()
-    };
-    let (is_pattern, names_values) = (node.parts.len() > 1, names_values || node.value_to_metric);
+    let key = raw.key.0;
     if key.is_empty() {
         return Err(Problem::new("a descriptor needs a key").at("key"));
     }
-    if node.shares && !is_pattern {
-        return Err(
-            Problem::new("`share_threshold` needs a value with a `*`").at("share_threshold")
-        );
+    let value = text(raw.value);
+    let separator = if value.is_empty() { "" } else { "_" };
+    let path = format!("{}.{key}{separator}{value}", ancestry.path);
+    let mut node = Node {
+        pattern: Pattern::parse(&value),
+        shares_count: is_on(raw.share_threshold),
+        value_to_metric: is_on(raw.value_to_metric),
+        value,
+        ..Node::default()
+    };
+    if node.shares_count && node.pattern.is_none() {
+        let problem = Problem::new("`share_threshold` needs a value with a `*`");
+        return Err(problem.at("share_threshold"));
     }
+    let ancestry = Ancestry {
+        path: &path,
+        metric_has_values: ancestry.metric_has_values || node.value_to_metric,
+    };
 
-    if let Some(limit) = written.rate_limit {
-        let pace = pace(&limit).at("rate_limit")?;
-        let (name, detailed_metric) = (text(limit.name), is_on(written.detailed_metric));
-        let replaces: Vec<String> = limit
-            .replaces
-            .into_iter()
-            .flatten()
-            .map(|replaced| text(replaced.name))
-            .collect();
-        if replaces
-            .iter()
-            .any(|other| other.is_empty() || *other == name)
-        {
-            return Err(Problem::new("each entry needs the name of another limit")
-                .at("replaces")
-                .at("rate_limit"));
-        }
+    if let Some(limit) = raw.rate_limit {
+        let rate = rate(&limit).at("rate_limit")?;
+        let name = text(limit.name);
+        let replaces = replaced_names(limit.replaces, &name)
+            .at("replaces")
+            .at("rate_limit")?;
+        let detailed_metric = is_on(raw.detailed_metric);
         node.rule = Some(rules.len());
         rules.push(Rule {
             index: rules.len(),
             path: path.clone(),
-            pace,
+            rate,
             name,
             replaces,
-            shadow_mode: is_on(written.shadow_mode),
-            quota_mode: is_on(written.quota_mode),
+            shadow_mode: is_on(raw.shadow_mode),
+            quota_mode: is_on(raw.quota_mode),
             detailed_metric,
-            names_values: names_values || detailed_metric,
-            metadata: written.metadata.unwrap_or_default(),
+            metric_has_values: ancestry.metric_has_values || detailed_metric,
+            metadata: raw.metadata.unwrap_or_default(),
         });
     }
-    add_children(&mut node, rules, &path, names_values, written.descriptors)?;
+    add_children(&mut node, rules, &ancestry, raw.descriptors)?;
 
-    let (branches, value) = (
-        parent.children.entry(key.into_bytes()).or_default(),
-        node.value.clone().into_bytes(),
-    );
-    if let [first, _, ..] = &node.parts[..] {
-        branches.patterns.under(first).push(branches.by_value.len());
+    let branches = parent.children.entry(key.into_bytes()).or_default();
+    if branches.contains(&node.value) {
+        return Err(Problem::new(format!("`{path}` is defined twice")));
     }
-    match branches.by_value.insert(value, node) {
-        Some(_) => Err(Problem::new(format!("`{path}` is defined twice"))),
-        None => Ok(()),
-    }
+    branches.insert(node);
+    Ok(())
 }
 
-fn pace(written: &RawRule) -> Result<Option<TreePace>, Problem> {
-    let name = written.unit.as_deref().unwrap_or_default();
-    let narrow = |count: Option<Count>| {
-        count
-            .map(|count| u32::try_from(count.0).map_err(|_| format!("the most is {}", u32::MAX)))
-            .transpose()
-    };
-    let (requests, multiplier) = (
-        narrow(written.requests_per_unit).at("requests_per_unit")?,
-        narrow(written.unit_multiplier).at("unit_multiplier")?,
-    );
-    match (
-        TimeUnit::ALL
-            .into_iter()
-            .find(|unit| unit.name().eq_ignore_ascii_case(name)),
-        is_on(written.unlimited),
-    ) {
-        (None, true) => Ok(None),
-        (Some(_), true) => Err(Problem::new("an unlimited rule has no unit").at("unit")),
-        (Some(_), false) if multiplier == Some(0) => {
-            Err(Problem::new("the least is 1").at("unit_multiplier"))
+fn replaced_names(raw: Option<Vec<Replaced>>, rule_name: &str) -> Result<Vec<String>, Problem> {
+    let mut names = Vec::new();
+    for replaced in raw.unwrap_or_default() {
+        let name = text(replaced.name);
+        if name.is_empty() || name == rule_name {
+            return Err(Problem::new("each entry needs the name of another limit"));
         }
-        (Some(unit), false) => Ok(Some(TreePace {
-            requests: requests.unwrap_or(0),
-            unit,
-            multiplier,
-        })),
-        (None, false) => {
-            let units = TimeUnit::ALL.map(|unit| unit.name().to_lowercase());
-            Err(Problem::new(unknown("unit", name, units.iter().map(String::as_str))).at("unit"))
-        }
+        names.push(name);
     }
+    Ok(names)
+}
+
+/// None if the rule is unlimited.
+fn rate(raw: &RawRule) -> Result<Option<Rate>, Problem> {
+    let requests = narrow(raw.requests_per_unit).at("requests_per_unit")?;
+    let multiplier = narrow(raw.unit_multiplier).at("unit_multiplier")?;
+    let unit_name = raw.unit.as_deref().unwrap_or_default();
+    let unit = TimeUnit::ALL
+        .into_iter()
+        .find(|unit| unit.name().eq_ignore_ascii_case(unit_name));
+    if is_on(raw.unlimited) {
+        return match unit {
+            Some(_) => Err(Problem::new("an unlimited rule has no unit").at("unit")),
+            None => Ok(None),
+        };
+    }
+    let Some(unit) = unit else {
+        let units = TimeUnit::ALL.map(|unit| unit.name().to_lowercase());
+        let cause = unknown("unit", unit_name, units.iter().map(String::as_str));
+        return Err(Problem::new(cause).at("unit"));
+    };
+    if multiplier == Some(0) {
+        return Err(Problem::new("the least is 1").at("unit_multiplier"));
+    }
+    Ok(Some(Rate {
+        requests: requests.unwrap_or(0),
+        unit,
+        multiplier,
+    }))
+}
+
+/// Envoy's protocol has 32 bits for these figures.
+fn narrow(count: Option<Count>) -> Result<Option<u32>, String> {
+    let Some(count) = count else {
+        return Ok(None);
+    };
+    let count = u32::try_from(count.0).map_err(|_| format!("the most is {}", u32::MAX))?;
+    Ok(Some(count))
 }

@@ -1,15 +1,10 @@
 //! Under the name `ratelimit`, weir reads envoyproxy/ratelimit's environment. This is the one
 //! place that maps it to the flags of `weir serve`.
 
-#[path = "../cli/ratelimit.rs"]
-mod options;
-
 use std::env;
 use std::path::Path;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
-pub use options::{OutputOptions, TreeOptions, XdsOptions};
 
 /// A variable, and the flag that takes its value.
 const VALUES: [(&str, &str); 5] = [

@@ -7,9 +7,8 @@ use foldhash::HashMap;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::stats::Stats;
+use super::stats::{ServiceCounter, Stats};
 
-const REQUESTS: &str = "ratelimit_server.ShouldRateLimit.total_requests";
 const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -40,9 +39,10 @@ impl Statsd {
 
     /// What could not be sent goes with the next.
     pub async fn flush(&mut self, stats: &Stats) {
-        let (totals, timings, tags) = (stats.totals(), stats.take_timings(), &self.tags);
+        let (totals, timings, tags) = (stats.totals(), stats.take_samples(), &self.tags);
         let added = |name: &str| totals.get(name).unwrap_or(&0) - self.sent.get(name).unwrap_or(&0);
-        let sampled = (timings.len() as f64 / added(REQUESTS) as f64).min(1.0);
+        let sampled =
+            (timings.len() as f64 / added(ServiceCounter::Requests.name()) as f64).min(1.0);
         let counters = totals
             .keys()
             .filter(|name| added(name) > 0)

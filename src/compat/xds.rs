@@ -12,12 +12,13 @@ use tonic::Streaming;
 use tonic::metadata::{MetadataKey, MetadataMap};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::api::structs;
-use crate::policy::{Policy, TimeUnit, TreeSettings};
+use super::ruleset::{Ruleset, RulesetBuilder};
+use super::settings::DescriptorSettings;
 use crate::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use crate::proto::envoy::service::discovery::v3::discovery_request::{Node, Status};
 use crate::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use crate::proto::ratelimit::config::ratelimit::v3::{RateLimitConfig, RateLimitDescriptor};
+use crate::protocol::{TimeUnit, structs};
 use crate::store::TlsFiles;
 
 const RESOURCE_TYPE: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
@@ -38,7 +39,7 @@ pub struct XdsSettings {
 
 pub struct Xds {
     settings: XdsSettings,
-    tree_settings: TreeSettings,
+    descriptor_settings: DescriptorSettings,
     stream: Option<(
         mpsc::UnboundedSender<DiscoveryRequest>,
         Streaming<DiscoveryResponse>,
@@ -49,10 +50,10 @@ pub struct Xds {
 }
 
 impl Xds {
-    pub fn new(settings: XdsSettings, tree_settings: TreeSettings) -> Self {
+    pub fn new(settings: XdsSettings, descriptor_settings: DescriptorSettings) -> Self {
         Self {
             settings,
-            tree_settings,
+            descriptor_settings,
             stream: None,
             accepted: String::new(),
             rejected: None,
@@ -60,7 +61,7 @@ impl Xds {
     }
 
     /// The next policy that the server sends, or why it was rejected. It reconnects by itself.
-    pub async fn next(&mut self) -> Result<Policy, String> {
+    pub async fn next(&mut self) -> Result<Ruleset, String> {
         let mut pause = SHORTEST_PAUSE;
         loop {
             match self.receive().await {
@@ -196,15 +197,16 @@ impl Xds {
     }
 
     /// A response replaces every domain, or none.
-    fn judge(&mut self, response: DiscoveryResponse) -> Result<Policy, String> {
-        let mut policy = Policy::empty(self.tree_settings.clone());
+    fn judge(&mut self, response: DiscoveryResponse) -> Result<Ruleset, String> {
+        let mut builder = RulesetBuilder::new(self.descriptor_settings.clone());
         let added = response.resources.iter().try_for_each(|resource| {
             let config =
                 RateLimitConfig::decode(&resource.value[..]).map_err(|error| error.to_string())?;
             let document =
                 json!({ "domain": config.domain, "descriptors": written(&config.descriptors) });
-            policy
-                .add_document(&document)
+            let raw = serde_json::from_value(document).map_err(|error| error.to_string())?;
+            builder
+                .add_descriptors(config.domain, raw)
                 .map_err(|cause| format!("{}: {cause}", config.name))
         });
         self.rejected = added.is_err().then(|| response.version_info.clone());
@@ -215,7 +217,7 @@ impl Xds {
             // If the stream has ended, the next read says so.
             let _ = requests.send(self.request(response.nonce, added.clone().err()));
         }
-        added.map(|()| policy)
+        added.map(|()| builder.finish())
     }
 }
 

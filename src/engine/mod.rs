@@ -14,20 +14,19 @@ mod prepare;
 mod request;
 mod settle;
 mod ticket;
-#[path = "../compat/counting.rs"]
-mod tree;
 mod who;
 
 pub use account::{Holding, Spent, Usage, holdings, terms};
+pub use calendar::Calendar;
 pub use decide::{decide, read_statuses, unavailable};
 pub use decision::{Cause, Coverage, Decision, LimitStatus, Refusal};
 pub use events::{Event, Notice, first_refusal, notices};
 pub use explain::{Explanation, explain};
+pub use gate::shard_of;
 pub use prepare::{LONGEST_REPORTED_TENANT, PendingDecision, prepare, prepare_enforcing_all};
 pub use request::{Intent, Invalid, MAX_DESCRIPTORS, MaxWait, Request};
 pub use settle::{renewal, report, settlement};
 pub use ticket::{Serial, Ticket};
-pub use tree::{TreeDecision, TreeStatus, decide_tree, plan_tree};
 pub use who::Who;
 
 use crate::policy::{Overrides, Policy};

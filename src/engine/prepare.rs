@@ -75,7 +75,7 @@ type Identified<'p, 'a> = Result<Option<Caller<'p, 'a>>, Invalid>;
 fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Identified<'p, 'a> {
     match context.policy.domain(request.domain) {
         Some(domain) => Caller::identify(context, domain, request).map(Some),
-        None if context.policy.tree(request.domain).is_none() => Ok(None),
+        None if !context.policy.is_foreign(request.domain) => Ok(None),
         None => Err(Invalid(
             "this domain takes descriptors: call ShouldRateLimit or /json".into(),
         )),

@@ -1,6 +1,5 @@
 //! A call, as every interface hands it over.
 
-use crate::policy::TreePace;
 use crate::time::Micros;
 
 pub const MAX_DESCRIPTORS: usize = 64;
@@ -31,7 +30,6 @@ pub(super) struct Entry<'a> {
 pub(super) struct Descriptor {
     pub hits: Option<u64>,
     pub refund: bool,
-    pub own_limit: Option<TreePace>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,29 +91,13 @@ impl<'a> Request<'a> {
         refund: bool,
     ) {
         let descriptor = self.descriptors.len();
-        self.descriptors.push(Descriptor {
-            hits,
-            refund,
-            own_limit: None,
-        });
+        self.descriptors.push(Descriptor { hits, refund });
         self.entries
             .extend(entries.into_iter().map(|(key, value)| Entry {
                 key,
                 value,
                 descriptor,
             }));
-    }
-
-    /// Gives the last descriptor a limit of its own, which envoyproxy/ratelimit's domains obey.
-    pub fn set_own_limit(&mut self, limit: TreePace) {
-        self.descriptors
-            .last_mut()
-            .into_iter()
-            .for_each(|descriptor| descriptor.own_limit = Some(limit));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.descriptors.is_empty()
     }
 
     /// The descriptors among a set of them, given as one bit each.

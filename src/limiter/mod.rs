@@ -6,8 +6,6 @@ mod finish;
 mod hold;
 mod replica;
 mod sync;
-#[path = "../compat/service.rs"]
-mod tree;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +17,7 @@ pub use sync::TENDING_PERIOD;
 use crate::engine::{self, Context, Decision, Invalid, PendingDecision, Request, Ticket};
 use crate::policy::Policy;
 use crate::store::{Group, Outcome, Store, StoreError, View};
-use crate::telemetry::{RuleStats, Series, Tally, Timer};
+use crate::telemetry::{Series, Tally, Timer};
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -30,13 +28,11 @@ pub struct Limiter {
     store: Arc<dyn Store>,
     replica: Arc<Replica>,
     tally: Arc<Tally>,
-    rule_stats: RuleStats,
 }
 
 impl Limiter {
     pub fn new(policy: Arc<Policy>, store: Arc<dyn Store>, replica: Arc<Replica>) -> Self {
         Self {
-            rule_stats: RuleStats::of(&policy),
             tally: replica.metrics.new_tally(policy.clone()),
             policy,
             store,
@@ -132,7 +128,12 @@ impl Limiter {
         Ok(())
     }
 
-    async fn apply(&self, group: Arc<Group>, deadline: Deadline) -> Result<Outcome, StoreError> {
+    /// Sends charges to the store, and counts the wait and any fault in the metrics.
+    pub(crate) async fn apply(
+        &self,
+        group: Arc<Group>,
+        deadline: Deadline,
+    ) -> Result<Outcome, StoreError> {
         let asked = Instant::now();
         let outcome = self.store.apply(group, deadline).await;
         match &outcome {

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use crate::engine::{Notice, Serial};
 use crate::policy::Overrides;
 use crate::store::{Cursor, SHARDS};
-use crate::telemetry::{Activity, Mapper, Metrics, Stats};
+use crate::telemetry::{Activity, Metrics};
 
 pub const DEFAULT_MAX_HELD: usize = 10_000;
 
@@ -19,11 +19,9 @@ const MAX_NOTICES: usize = 200_000;
 
 pub struct Replica {
     pub metrics: Metrics,
-    pub stats: Stats,
     pub activity: Activity,
     /// The refused tenants, with their domains, that the store has been told of lately.
     pub(super) known_refused: Mutex<foldhash::HashSet<(String, String)>>,
-    mapper: Mapper,
     /// Every call reads them, and with this lock readers on different cores do not meet.
     overrides: ShardedLock<Overrides>,
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
@@ -42,10 +40,8 @@ impl Replica {
 
         Ok(Self {
             metrics: Metrics::default(),
-            stats: Stats::default(),
             activity: Activity::default(),
             known_refused: Mutex::default(),
-            mapper: Mapper::standard()?,
             overrides: ShardedLock::new(Overrides::unloaded()),
             settings_cursor: Default::default(),
             notices: Mutex::default(),
@@ -55,18 +51,6 @@ impl Replica {
             max_held,
             tickets_issued: [const { AtomicU64::new(0) }; SHARDS],
         })
-    }
-
-    pub fn with_mapper(self, mapper: Option<Mapper>) -> Self {
-        Self {
-            mapper: mapper.unwrap_or(self.mapper),
-            ..self
-        }
-    }
-
-    /// All metrics, in Prometheus's text form.
-    pub fn render_metrics(&self) -> String {
-        self.metrics.render(&self.stats, &self.mapper)
     }
 
     pub fn held_calls(&self) -> usize {
@@ -80,9 +64,6 @@ impl Replica {
 
     pub fn note_reload(&self, applied: bool, failure: Option<String>) {
         self.metrics.reloaded(applied, failure.is_some());
-        if applied || failure.is_some() {
-            self.stats.loaded(applied);
-        }
         *self.reload_failure.lock() = failure;
     }
 

@@ -1,4 +1,4 @@
-//! Parses, checks and compiles policy files, in weir's dialect and in envoyproxy/ratelimit's.
+//! Parses, checks and compiles policy files, and matches calls against them.
 
 mod allowance;
 mod attribute;
@@ -15,24 +15,24 @@ mod read;
 mod route;
 mod shortlist;
 mod tenant;
-#[path = "../compat/domain.rs"]
-mod tree;
 
 use std::path::Path;
 
 pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
 pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
 pub use condition::Conditions;
+pub use documents::{Dialect, Document, for_each_domain};
 pub use domain::{Domain, HeaderStyle, IetfDraft, OnFailure, Priority};
 pub use limit::{Limit, LimitMode, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
-pub use quantity::{Count, Share, Span};
-pub use read::{Files, PolicyError, Source};
 #[cfg(feature = "server")]
-pub(crate) use read::{Scalar, ScalarOrMap, shaped};
+pub(crate) use prefixes::Prefixes;
+pub use quantity::{Count, Share, Span};
+#[cfg(feature = "server")]
+pub(crate) use read::{At, Flag, Scalar, ScalarOrMap, shaped, unknown};
+pub use read::{Files, PolicyError, Problem, Source};
 pub use route::Route;
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
-pub use tree::{Rule, TimeUnit, Tree, TreePace, TreeSettings};
 
 use domain::ByName;
 
@@ -40,62 +40,103 @@ use domain::ByName;
 #[derive(Debug, Default)]
 pub struct Policy {
     domains: ByName<Domain>,
-    trees: ByName<Tree>,
-    #[doc(hidden)]
-    pub tree_settings: TreeSettings,
-    /// It stands in until a management server has sent the first rules.
-    #[doc(hidden)]
-    pub is_awaited: bool,
+    /// The names of the domains in another dialect. Calls to them are not the engine's to decide.
+    foreign: foldhash::HashSet<Vec<u8>>,
+}
+
+/// How [`Policy::load`] finds its files.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Read files of any name, in subfolders too.
+    pub every_file: bool,
 }
 
 impl Policy {
-    /// Reads a file, or every `.yaml` and `.yml` file in a folder. `settings` are only for
-    /// envoyproxy/ratelimit's files: pass `Default::default()`.
-    pub fn load(path: &Path, settings: TreeSettings) -> Result<Self, PolicyError> {
-        Self::of_files(&Files::at(path), settings)
+    /// Reads a file, or every `.yaml` and `.yml` file in a folder. Domains in envoyproxy/ratelimit's
+    /// dialect are passed over.
+    pub fn load(path: &Path, options: LoadOptions) -> Result<Self, PolicyError> {
+        let files = Files {
+            path: path.to_owned(),
+            every_file: options.every_file,
+        };
+        Self::compile(&files.read()?, path)
     }
 
     /// Reads the text of one file.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         let path = Path::new("policy");
-        Self::compile(&[Source::new(path, text)], TreeSettings::default())?.unless_empty(path)
+        Self::compile(&[Source::new(path, text)], path)
+    }
+
+    fn compile(sources: &[Source], path: &Path) -> Result<Self, PolicyError> {
+        let mut policy = Self::default();
+        for source in sources {
+            for_each_domain(source, |document| policy.add(document?))?;
+        }
+        policy.require_a_domain(path)?;
+        Ok(policy)
+    }
+
+    fn add(&mut self, document: Document) -> Result<(), PolicyError> {
+        let name = document.name.as_bytes();
+        let is_taken = match document.dialect {
+            Dialect::Weir => self.domains.contains_key(name) || self.is_foreign(name),
+            // Whether several documents may add to one such domain is for its own reader to say.
+            Dialect::Foreign => self.domains.contains_key(name),
+        };
+        if is_taken {
+            return Err(document.error(Problem::defined_twice(&document.name)));
+        }
+        match document.dialect {
+            Dialect::Weir => self.insert(document.compile()?),
+            Dialect::Foreign => {
+                self.foreign.insert(document.name.into_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, mut domain: Domain) {
+        domain.index = self.domains.len();
+        self.domains
+            .insert(domain.name.clone().into_bytes(), domain);
     }
 }
 
 #[doc(hidden)]
 impl Policy {
-    pub fn of_files(files: &Files, settings: TreeSettings) -> Result<Self, PolicyError> {
-        Self::compile(&files.read()?, settings)?.unless_empty(&files.path)
-    }
-
-    pub fn empty(tree_settings: TreeSettings) -> Self {
-        Self {
-            tree_settings,
+    /// Puts together domains that were compiled one by one. No two may have the same name.
+    pub fn new(
+        domains: impl IntoIterator<Item = Domain>,
+        foreign_names: impl IntoIterator<Item = String>,
+    ) -> Self {
+        let mut policy = Self {
+            foreign: foreign_names.into_iter().map(String::into_bytes).collect(),
             ..Self::default()
+        };
+        for domain in domains {
+            policy.insert(domain);
         }
+        policy
     }
 
-    pub fn compile(sources: &[Source], settings: TreeSettings) -> Result<Self, PolicyError> {
-        let mut policy = Self::empty(settings);
-        sources
-            .iter()
-            .try_for_each(|source| source.for_each_document(|document| policy.add(document)))?;
-        Ok(policy)
-    }
-
+    /// Whether there is no domain in any dialect.
     pub fn is_empty(&self) -> bool {
-        self.domains.is_empty() && self.trees.is_empty()
+        self.domains.is_empty() && self.foreign.is_empty()
     }
 
-    pub fn unless_empty(self, path: &Path) -> Result<Self, PolicyError> {
+    /// `path` is where the policy was read from.
+    pub fn require_a_domain(&self, path: &Path) -> Result<(), PolicyError> {
         if self.is_empty() {
-            Err(PolicyError::about(
-                path,
-                "no policy here; one starts with `domain: NAME`",
-            ))
-        } else {
-            Ok(self)
+            let cause = "no policy here; one starts with `domain: NAME`";
+            return Err(PolicyError::about(path, cause));
         }
+        Ok(())
+    }
+
+    pub fn is_foreign(&self, name: &[u8]) -> bool {
+        self.foreign.contains(name)
     }
 
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
@@ -108,37 +149,20 @@ impl Policy {
 
     /// As [`Self::domain`], with an error that suggests another name.
     pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
-        self.domain(name.as_bytes())
-            .ok_or_else(|| match self.tree(name.as_bytes()) {
-                Some(_) => {
-                    format!(
-                        "`{name}` is an envoyproxy/ratelimit domain, which has only descriptors"
-                    )
-                }
-                None => read::unknown("domain", name, self.domains().map(|domain| &*domain.name)),
-            })
+        if let Some(domain) = self.domain(name.as_bytes()) {
+            return Ok(domain);
+        }
+        if self.is_foreign(name.as_bytes()) {
+            return Err(format!(
+                "`{name}` is an envoyproxy/ratelimit domain, which has only descriptors"
+            ));
+        }
+        let names = self.domains().map(|domain| &*domain.name);
+        Err(read::unknown("domain", name, names))
     }
 
     /// Those in weir's dialect.
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {
         self.domains.values()
-    }
-
-    pub fn tree(&self, name: &[u8]) -> Option<&Tree> {
-        self.trees.get(name)
-    }
-
-    pub fn tree_at(&self, index: usize) -> Option<&Tree> {
-        self.trees.get_index(index).map(|(_, tree)| tree)
-    }
-
-    pub fn trees(&self) -> impl Iterator<Item = &Tree> {
-        self.trees.values()
-    }
-
-    /// Whether a call is answered as envoyproxy/ratelimit would. Where that is all there is, so are
-    /// calls to unknown domains.
-    pub fn is_for_trees(&self, domain: &[u8]) -> bool {
-        self.domains.is_empty() || self.trees.contains_key(domain)
     }
 }

@@ -9,9 +9,10 @@ use tonic_health::server::HealthReporter;
 use super::connection::Phase;
 use crate::api::http::Readiness;
 use crate::api::{Live, grpc};
+use crate::compat::{Probes, Statsd};
 use crate::limiter::TENDING_PERIOD;
 use crate::store::Health;
-use crate::telemetry::{Announcer, Statsd};
+use crate::telemetry::Announcer;
 
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
 
@@ -24,15 +25,6 @@ pub struct Upkeep {
     pub probes: Probes,
 }
 
-/// envoyproxy/ratelimit's stricter ideas of health.
-#[derive(Clone, Copy, Default)]
-pub struct Probes {
-    /// `/healthcheck` fails while the replica is unready.
-    pub strict_healthcheck: bool,
-    pub need_policy: bool,
-    pub need_redis: bool,
-}
-
 impl Upkeep {
     pub async fn run(mut self) {
         loop {
@@ -42,13 +34,13 @@ impl Upkeep {
     }
 
     pub async fn run_once(&self) {
-        let Some(first) = self.limiters.first().map(|live| live.load_full()) else {
+        let Some(first) = self.limiters.first().map(|live| live.limiter()) else {
             return;
         };
         let mut healths = self
             .limiters
             .iter()
-            .map(|live| live.load().store().health());
+            .map(|live| live.limiter().store().health());
         let health = healths
             .find(|health| *health != Health::Up)
             .unwrap_or(Health::Up);
@@ -108,7 +100,7 @@ impl Steward {
 
     pub async fn run_once(&self) {
         self.control
-            .load_full()
+            .limiter()
             .tend()
             .await
             .iter()
@@ -129,14 +121,14 @@ impl Steward {
             statsd
                 .lock()
                 .await
-                .flush(&self.control.load_full().replica().stats)
+                .flush(self.control.deciders().descriptors.stats())
                 .await;
         }
     }
 
     pub async fn finish(&self) {
         self.run_once().await;
-        let _ = self.control.load_full().store().save().await;
+        let _ = self.control.limiter().store().save().await;
         self.send_stats().await;
         self.announcer.settle().await;
     }

@@ -9,8 +9,6 @@ mod reload;
 mod tls;
 mod unvectored;
 mod worker;
-#[path = "../compat/xds.rs"]
-mod xds;
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,26 +16,23 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 
-pub use background::Probes;
 pub use connection::Port;
 pub use listen::Addresses;
 pub use reload::PolicyFiles;
 pub use tls::TlsSettings;
-pub use xds::{Xds, XdsSettings};
 
 use crate::api::Live;
 use crate::api::admin::{self, Access};
 use crate::api::http::Readiness;
-use crate::limiter::{DEFAULT_MAX_HELD, Limiter, Replica};
-use crate::policy::Policy;
+use crate::compat::{Mapper, Probes, Ruleset, Stats, Statsd};
+use crate::limiter::{DEFAULT_MAX_HELD, Replica};
 use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
-use crate::telemetry::{Announcer, Mapper, Statsd};
+use crate::telemetry::Announcer;
 use background::{Steward, Upkeep};
 use connection::{Connections, Phase, Service};
 use listen::Listener;
@@ -118,6 +113,7 @@ impl Backend {
 struct Common {
     backend: Backend,
     replica: Arc<Replica>,
+    stats: Arc<Stats>,
     health: HealthReporter,
     readiness: watch::Receiver<Readiness>,
     connections: Connections,
@@ -137,7 +133,7 @@ pub struct Server {
 
 impl Server {
     /// Returns once the ports answer, whether or not the store does.
-    pub async fn start(policy: Policy, settings: Settings) -> io::Result<Self> {
+    pub async fn start(rules: impl Into<Ruleset>, settings: Settings) -> io::Result<Self> {
         let Settings {
             backend,
             mut addresses,
@@ -149,12 +145,12 @@ impl Server {
         let admin = Listener::bind(Port::Admin, &mut addresses.admin, max_connections).await?;
         let tls = settings.tls.map(Tls::new).transpose()?.map(Arc::new);
 
-        let (policy, replica) = (
-            Arc::new(policy),
-            Arc::new(Replica::new(settings.max_held)?.with_mapper(settings.mapper)),
-        );
-        if policy.trees().next().is_some() {
-            replica.stats.loaded(true);
+        let rules = rules.into();
+        let replica = Arc::new(Replica::new(settings.max_held)?);
+        let mapper = settings.mapper.map_or_else(Mapper::standard, Ok)?;
+        let stats = Arc::new(Stats::new(mapper));
+        if rules.descriptors.domains().next().is_some() {
+            stats.count_load();
         }
         let (announce, readiness) = watch::channel(Readiness {
             ready: false,
@@ -170,22 +166,17 @@ impl Server {
         let common = Common {
             backend,
             replica: replica.clone(),
+            stats: stats.clone(),
             health: HealthReporter::new(),
             readiness,
             connections,
         };
         let workers = (0..settings.workers.get())
-            .map(|number| Worker::start(number, policy.clone(), common.clone()));
+            .map(|number| Worker::start(number, rules.clone(), common.clone()));
         let for_control = common.backend.clone().for_control();
         let (workers, store) = tokio::join!(try_join_all(workers), for_control.open());
-        let (workers, control) = (
-            workers?,
-            Arc::new(ArcSwap::from_pointee(Limiter::new(
-                policy,
-                store,
-                replica.clone(),
-            ))),
-        );
+        let workers = workers?;
+        let control = Live::new(rules, store, replica.clone(), stats);
 
         let steward = Arc::new(Steward {
             control: control.clone(),
@@ -261,18 +252,19 @@ impl Server {
     }
 
     /// Calls in flight end under the old policy. Counts are kept.
-    pub fn set_policy(&self, policy: Policy) {
-        let policy = Arc::new(policy);
+    pub fn set_policy(&self, rules: impl Into<Ruleset>) {
+        let rules = rules.into();
         for live in self
             .workers
             .iter()
             .map(|worker| &worker.live)
             .chain([self.control()])
         {
-            live.store(Arc::new(live.load().with_policy(policy.clone())));
+            live.replace(rules.clone());
         }
         tracing::info!("a new policy applies");
-        self.control().load().replica().note_reload(true, None);
+        self.control().deciders().descriptors.stats().count_load();
+        self.control().limiter().replica().note_reload(true, None);
     }
 
     /// Says why the running policy is not the latest, or that it is again.
@@ -282,8 +274,16 @@ impl Server {
                 cause,
                 "the policy cannot be reloaded; the old one still applies"
             );
+            self.control()
+                .deciders()
+                .descriptors
+                .stats()
+                .count_load_error();
         }
-        self.control().load().replica().note_reload(false, failure);
+        self.control()
+            .limiter()
+            .replica()
+            .note_reload(false, failure);
     }
 
     /// Turns unready, and goes on answering.

@@ -7,7 +7,8 @@ use tokio::signal::unix::Signal;
 
 use super::Server;
 use super::fingerprint::FileFingerprint;
-use crate::policy::{Files, Policy, PolicyError, Source, TreeSettings};
+use crate::compat::{DescriptorSettings, Ruleset};
+use crate::policy::{Files, PolicyError, Source};
 
 /// A change is taken once it has stood for one of these.
 const LOOK_PERIOD: Duration = Duration::from_millis(200);
@@ -24,15 +25,18 @@ pub struct PolicyFiles {
 
 enum Reading {
     Unchanged,
-    Changed(Vec<Source>, Box<Policy>),
+    Changed(Vec<Source>, Ruleset),
     CutShort,
 }
 
 impl PolicyFiles {
-    pub fn open(files: Files, settings: TreeSettings) -> Result<(Self, Policy), PolicyError> {
+    pub fn open(
+        files: Files,
+        settings: DescriptorSettings,
+    ) -> Result<(Self, Ruleset), PolicyError> {
         let tried = FileFingerprint::of(files.list()?);
         let sources = Arc::new(files.read()?);
-        let policy = Policy::compile(&sources, settings)?;
+        let policy = Ruleset::compile(&sources, settings)?;
         Ok((
             Self {
                 files,
@@ -68,18 +72,23 @@ impl PolicyFiles {
         let (files, earlier, running) = (
             self.files.clone(),
             self.sources.clone(),
-            server.control().load_full(),
+            server.control().deciders(),
         );
         let reading = tokio::task::spawn_blocking(move || {
             let sources = files.read()?;
             if sources == *earlier {
                 return Ok(Reading::Unchanged);
             }
-            let policy = Policy::compile(&sources, running.policy().tree_settings.clone())?
+            let policy = Ruleset::compile(&sources, running.descriptors.rules().settings.clone())?
                 .unless_empty(&files.path)?;
             // A lone `domain:` is a whole file to envoyproxy/ratelimit, but half of one of weir's.
-            if let Some(bare) = policy.trees().find(|tree| {
-                tree.rules.is_empty() && running.policy().domain(tree.name.as_bytes()).is_some()
+            if let Some(bare) = policy.descriptors.domains().find(|tree| {
+                tree.rules.is_empty()
+                    && running
+                        .limiter
+                        .policy()
+                        .domain(tree.name.as_bytes())
+                        .is_some()
             }) {
                 return Err(PolicyError::about(
                     &files.path,
@@ -96,7 +105,7 @@ impl PolicyFiles {
                     "it breaks off in the middle of a line of the last version; SIGHUP takes it",
                 )),
                 Some((_, Cut::AfterLine)) if !(signalled || has_waited) => Ok(Reading::CutShort),
-                _ => Ok(Reading::Changed(sources, policy.into())),
+                _ => Ok(Reading::Changed(sources, policy)),
             }
         });
         match reading
@@ -107,7 +116,7 @@ impl PolicyFiles {
             Ok(Reading::Unchanged) => server.keep_policy(None),
             Ok(Reading::Changed(sources, policy)) => {
                 self.sources = Arc::new(sources);
-                server.set_policy(*policy);
+                server.set_policy(policy);
             }
             Ok(Reading::CutShort) => {
                 let wait = CUT_SHORT_WAIT.as_secs();

@@ -4,15 +4,13 @@
 use std::sync::Arc;
 use std::{io, thread};
 
-use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Common;
 use super::connection::{Accepted, Port, Service};
 use crate::api::grpc::GrpcPort;
 use crate::api::{Live, http};
-use crate::limiter::Limiter;
-use crate::policy::Policy;
+use crate::compat::Ruleset;
 
 pub struct Worker {
     pub live: Live,
@@ -21,15 +19,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn start(number: usize, policy: Arc<Policy>, common: Common) -> io::Result<Self> {
+    pub async fn start(number: usize, rules: Ruleset, common: Common) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         let ((inbox, mut accepted), (started, starting)) =
             (mpsc::unbounded_channel::<Accepted>(), oneshot::channel());
         let work = async move {
-            let limiter = Limiter::new(policy, common.backend.open().await, common.replica);
-            let live = Arc::new(ArcSwap::from_pointee(limiter));
+            let store = common.backend.open().await;
+            let live = Live::new(rules, store, common.replica, common.stats);
             let (grpc, http) = match GrpcPort::new(live.clone(), common.health) {
                 Ok(grpc) => (Arc::new(grpc), http::router(live.clone(), common.readiness)),
                 Err(error) => return drop(started.send(Err(error))),

@@ -2,14 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
 use metrics::{Counter, counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
 use super::tally::Latencies;
-use super::{Mapper, Stats, Tally};
-use crate::policy::Policy;
+use super::{SubjectNames, Tally};
 use crate::store::{Health, Store};
 
 const COUNTERS: &[(&str, &str)] = &[
@@ -72,7 +70,7 @@ const GAUGES: &[(&str, &str)] = &[
     ),
 ];
 /// For each timer: its name, its help and any label.
-const HISTOGRAMS: [(&str, &str, Option<&str>); 3] = [
+const HISTOGRAMS: [(&str, &str, Option<&str>); 2] = [
     (
         "weir_decision_duration_seconds",
         "Time to decide a call, without any delay for shaping.",
@@ -82,11 +80,6 @@ const HISTOGRAMS: [(&str, &str, Option<&str>); 3] = [
         "weir_store_duration_seconds",
         "Time that a call waited for the store.",
         None,
-    ),
-    (
-        "ratelimit_service_response_time_seconds",
-        "Time to decide a call to an envoyproxy/ratelimit domain.",
-        Some(r#"grpc_method="ShouldRateLimit""#),
     ),
 ];
 
@@ -124,8 +117,8 @@ impl Metrics {
         metrics::with_local_recorder(&self.recorder, work)
     }
 
-    pub fn new_tally(&self, policy: Arc<Policy>) -> Arc<Tally> {
-        let tally = Arc::new(Tally::new(policy));
+    pub fn new_tally(&self, names: Arc<dyn SubjectNames>) -> Arc<Tally> {
+        let tally = Arc::new(Tally::new(names));
         self.tallies.lock().0.push(tally.clone());
         tally
     }
@@ -179,19 +172,13 @@ impl Metrics {
         self.with(|| ended.for_each(|tally| tally.export(latencies)));
     }
 
-    pub fn render(&self, stats: &Stats, mapper: &Mapper) -> String {
-        // Several StatsD names can become one series.
-        let mut series = HashMap::<_, u64>::default();
-        stats
-            .totals()
-            .into_iter()
-            .filter_map(|(name, total)| Some((mapper.map(&name)?, total)))
-            .for_each(|(mapped, total)| *series.entry(mapped).or_default() += total);
-        self.with(|| {
-            series
-                .into_iter()
-                .for_each(|((name, labels), total)| counter!(name, &labels).absolute(total))
-        });
+    /// Publishes a total that is counted elsewhere.
+    pub fn set_counter(&self, name: String, labels: &[(String, String)], total: u64) {
+        self.with(|| counter!(name, labels)).absolute(total);
+    }
+
+    /// All metrics, in Prometheus's text form.
+    pub fn render(&self) -> String {
         let (tallies, latencies) = &mut *self.tallies.lock();
         self.with(|| tallies.iter().for_each(|tally| tally.export(latencies)));
         let mut text = self.recorder.handle().render();

@@ -3,8 +3,8 @@
 
 use metrics::counter;
 
-use crate::engine::{Cause, Coverage, Decision, Refusal, TreeDecision};
-use crate::policy::{Policy, TreeSettings};
+use crate::engine::{Cause, Coverage, Decision, Refusal};
+use crate::policy::Policy;
 use crate::store::StoreError;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -31,10 +31,6 @@ pub enum Subject {
         plan: Option<u32>,
         limit: Option<u32>,
     },
-    Tree {
-        index: u32,
-        rule: Option<u32>,
-    },
 }
 
 impl Subject {
@@ -50,38 +46,37 @@ impl Subject {
                     .map(|limit| limit.index as u32),
             })
     }
+}
 
-    /// Of the domain, the route, the plan and the limit.
-    fn names(&self, policy: &Policy) -> Option<[String; 4]> {
-        let names = match *self {
-            Self::Unknown => return None,
-            Self::Domain {
-                index,
-                route,
-                plan,
-                limit,
-            } => {
-                let domain = policy.domain_at(index as usize)?;
-                // The ceiling for unloaded keys is the one limit without a place in the list.
-                let limit = limit.and_then(|index| {
-                    domain
-                        .limit(index as usize)
-                        .or(domain.unloaded_keys.as_ref())
-                });
-                [
-                    Some(&domain.name),
-                    route.map(|index| &domain.route(index as usize).name),
-                    plan.and_then(|index| domain.plan(index as usize))
-                        .map(|plan| &plan.name),
-                    limit.map(|limit| &limit.name),
-                ]
-            }
-            Self::Tree { index, rule } => {
-                let tree = policy.tree_at(index as usize)?;
-                let rule = rule.and_then(|index| tree.rules.get(index as usize));
-                [Some(&tree.name), None, None, rule.map(|rule| &rule.path)]
-            }
+/// The rules that the places in a [`Subject`] refer to.
+pub trait SubjectNames: Send + Sync {
+    /// The names of the domain, the route, the plan and the limit.
+    fn names(&self, subject: &Subject) -> Option<[String; 4]>;
+}
+
+impl SubjectNames for Policy {
+    fn names(&self, subject: &Subject) -> Option<[String; 4]> {
+        let Subject::Domain {
+            index,
+            route,
+            plan,
+            limit,
+        } = *subject
+        else {
+            return None;
         };
+        let domain = self.domain_at(index as usize)?;
+        let route = route.map(|index| domain.route(index as usize));
+        let plan = plan.and_then(|index| domain.plan(index as usize));
+        // The ceiling for unloaded keys is the one limit without a place in the list.
+        let unloaded_keys = domain.unloaded_keys.as_ref();
+        let limit = limit.and_then(|index| domain.limit(index as usize).or(unloaded_keys));
+        let names = [
+            Some(&domain.name),
+            route.map(|route| &route.name),
+            plan.map(|plan| &plan.name),
+            limit.map(|limit| &limit.name),
+        ];
         Some(names.map(|name| name.cloned().unwrap_or_default()))
     }
 }
@@ -105,41 +100,11 @@ impl Series {
         ))
     }
 
-    pub fn of_tree(decision: &TreeDecision, settings: &TreeSettings) -> Self {
-        let (statuses, refused) = (
-            &decision.statuses,
-            decision.is_over && !settings.shadow_mode,
-        );
-        let refusing = statuses.iter().find(|status| refused && status.refuses());
-        let rule = refusing
-            .and_then(|status| status.rule)
-            .map(|rule| rule.index as u32);
-        let matched = statuses
-            .iter()
-            .any(|status| status.rule.is_some() || status.pace.is_some());
-        Self::Decision {
-            subject: decision
-                .tree
-                .map_or(Subject::Unknown, |tree| Subject::Tree {
-                    index: tree.index as u32,
-                    rule,
-                }),
-            cause: refused.then_some(Cause::Rate),
-            delayed: false,
-            degraded: decision.degraded,
-            coverage: match decision.tree {
-                None => Coverage::UnknownDomain,
-                Some(_) if decision.is_over || matched => Coverage::Matched,
-                Some(_) => Coverage::NoLimit,
-            },
-        }
-    }
-
     /// Adds to the current recorder.
-    pub(super) fn export(&self, calls: u64, policy: &Policy) {
+    pub(super) fn export(&self, calls: u64, rules: &dyn SubjectNames) {
         match *self {
             Self::Decision { ref subject, cause, delayed, degraded, coverage } => {
-                let [domain, route, plan, limit] = subject.names(policy).unwrap_or_default();
+                let [domain, route, plan, limit] = rules.names(subject).unwrap_or_default();
                 let result = match cause {
                     Some(_) => "refused",
                     None if delayed => "delayed",
@@ -158,7 +123,7 @@ impl Series {
                 counter!("weir_unmatched_calls_total", "domain" => domain, "cause" => gap)
             }
             Self::WouldRefuse(ref subject, cause) => {
-                let [domain, route, _, limit] = subject.names(policy).unwrap_or_default();
+                let [domain, route, _, limit] = rules.names(subject).unwrap_or_default();
                 let limit = if limit.is_empty() { cause.name().into() } else { limit };
                 counter!("weir_would_refuse_total", "domain" => domain, "route" => route, "limit" => limit, "cause" => cause.name())
             }

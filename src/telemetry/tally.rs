@@ -8,32 +8,29 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::latency::Latency;
-use super::series::Series;
-use crate::policy::Policy;
+use super::series::{Series, SubjectNames};
 
 /// In the order of the histograms in metrics.rs.
 #[derive(Clone, Copy)]
 pub enum Timer {
     Decision,
     Store,
-    /// envoyproxy/ratelimit's, for calls to its domains.
-    Response,
 }
 
 /// One for each [`Timer`].
-pub(super) type Latencies = [Latency; 3];
+pub(super) type Latencies = [Latency; 2];
 
 /// The alignment keeps two workers' tallies off one cache line.
 #[repr(align(128))]
 pub struct Tally {
-    policy: Arc<Policy>,
+    names: Arc<dyn SubjectNames>,
     counts: Mutex<(HashMap<Series, u64>, Latencies)>,
 }
 
 impl Tally {
-    pub(super) fn new(policy: Arc<Policy>) -> Self {
+    pub(super) fn new(names: Arc<dyn SubjectNames>) -> Self {
         Self {
-            policy,
+            names,
             counts: Mutex::default(),
         }
     }
@@ -51,7 +48,7 @@ impl Tally {
         let (counts, times) = std::mem::take(&mut *self.counts.lock());
         counts
             .iter()
-            .for_each(|(series, calls)| series.export(*calls, &self.policy));
+            .for_each(|(series, calls)| series.export(*calls, &*self.names));
         totals
             .iter_mut()
             .zip(&times)

@@ -42,7 +42,7 @@ fn page(limiter: &Limiter, title: &str, content: Markup) -> Html<String> {
 }
 
 pub async fn live(State(live): State<Live>) -> impl IntoResponse {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let (summary, unshared) = limiter.activity().await;
     let decisions = summary.of(Topic::Decisions);
     let calls = |allowed: bool| -> u64 {
@@ -125,7 +125,7 @@ fn utilisation(summary: &Summary) -> Table {
 }
 
 pub async fn policy(State(live): State<Live>) -> Html<String> {
-    let limiter = live.load();
+    let limiter = live.limiter();
     let content = html! {
         @for domain in limiter.policy().domains() {
             (limits(domain))
@@ -137,8 +137,8 @@ pub async fn policy(State(live): State<Live>) -> Html<String> {
                 }),
             ))
         }
-        @for tree in limiter.policy().trees() {
-            section.wide { h2 { "Rules of " (tree.name) } pre { @for line in tree.describe() { (line) } } }
+        @for domain in live.deciders().descriptors.rules().domains() {
+            section.wide { h2 { "Rules of " (domain.name) } pre { @for line in domain.describe() { (line) } } }
         }
     };
     page(&limiter, "policy", content)
@@ -172,7 +172,7 @@ pub struct Question {
 }
 
 pub async fn ask(State(live): State<Live>, Form(question): Form<Question>) -> Html<String> {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let domains = html! {
         label { "Domain" select name="domain" {
             @for domain in limiter.policy().domains() {

@@ -61,7 +61,7 @@ pub async fn of_all(
     Path(name): Path<String>,
     Query(wanted): Query<Wanted>,
 ) -> Result<Response, Problem> {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let consumers = limiter
         .consumers(find_domain(&limiter, &name)?, None)
         .await?;

@@ -100,31 +100,20 @@ pub fn router(live: Live, access: Access) -> Router {
 }
 
 async fn metrics(State(live): State<Live>) -> impl IntoResponse {
+    let deciders = live.deciders();
+    let metrics = &deciders.limiter.replica().metrics;
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4")],
-        live.load().replica().render_metrics(),
+        deciders.descriptors.stats().render_with(metrics),
     )
 }
 
 async fn rules(State(live): State<Live>) -> String {
-    live.load()
-        .policy()
-        .trees()
-        .flat_map(|tree| tree.describe())
-        .collect()
+    live.deciders().descriptors.rules().describe()
 }
 
 async fn stats(State(live): State<Live>) -> String {
-    let mut lines: Vec<_> = live
-        .load()
-        .replica()
-        .stats
-        .totals()
-        .into_iter()
-        .map(|(name, total)| format!("{name}: {total}\n"))
-        .collect();
-    lines.sort_unstable();
-    lines.concat()
+    live.deciders().descriptors.stats().describe()
 }
 
 #[derive(serde::Deserialize)]
@@ -139,7 +128,7 @@ async fn explain(
     Path(domain): Path<String>,
     call: Body,
 ) -> Result<Json<Explanation>, Problem> {
-    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (limiter, json) = (live.limiter(), input::bytes(call).await?);
     let (domain, call) = (
         find_domain(&limiter, &domain)?,
         input::parse::<Call>(&json)?,
@@ -152,7 +141,7 @@ async fn explain(
 }
 
 async fn status(State(live): State<Live>) -> Json<Value> {
-    let limiter = live.load();
+    let limiter = live.limiter();
     let store = limiter.store();
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -165,7 +154,7 @@ async fn status(State(live): State<Live>) -> Json<Value> {
 
 async fn domains(State(live): State<Live>) -> Json<Value> {
     Json(
-        json!({ "domains": live.load().policy().domains().map(|domain| &domain.name).collect::<Vec<_>>() }),
+        json!({ "domains": live.limiter().policy().domains().map(|domain| &domain.name).collect::<Vec<_>>() }),
     )
 }
 

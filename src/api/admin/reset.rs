@@ -25,7 +25,7 @@ pub async fn reset(
     Path(domain): Path<String>,
     call: Body,
 ) -> Result<Json<Value>, Problem> {
-    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (limiter, json) = (live.limiter(), input::bytes(call).await?);
     let (domain, call) = (
         find_domain(&limiter, &domain)?,
         input::parse::<Reset>(&json)?,

@@ -26,7 +26,7 @@ pub async fn show_tenant(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Result<Json<Value>, Problem> {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
     let tenant = tenant_name(domain, &tenant)?;
     limiter.follow_settings().await?;
@@ -67,7 +67,7 @@ pub async fn set_plan(
     call: Body,
 ) -> Done {
     let (limiter, new) = (
-        live.load_full(),
+        live.limiter(),
         input::parse::<NewPlan>(&input::bytes(call).await?)?,
     );
     let domain = find_domain(&limiter, &domain)?;
@@ -95,7 +95,7 @@ pub async fn remove_plan(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Done {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
     store(
         &limiter,
@@ -121,7 +121,7 @@ pub async fn set_override(
     call: Body,
 ) -> Done {
     let (limiter, new) = (
-        live.load_full(),
+        live.limiter(),
         input::parse::<NewOverride>(&input::bytes(call).await?)?,
     );
     let domain = find_domain(&limiter, &domain)?;
@@ -146,7 +146,7 @@ pub async fn remove_override(
     State(live): State<Live>,
     Path((domain, tenant, limit)): Path<(String, String, String)>,
 ) -> Done {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
     let tenant = tenant_name(domain, &tenant)?;
     if !limiter.look(|context| {
@@ -179,7 +179,7 @@ struct NewKey {
 
 pub async fn set_keys(State(live): State<Live>, Path(domain): Path<String>, call: Body) -> Done {
     let (limiter, keys) = (
-        live.load_full(),
+        live.limiter(),
         input::parse::<Vec<NewKey>>(&input::bytes(call).await?)?,
     );
     let domain = find_domain(&limiter, &domain)?;
@@ -203,7 +203,7 @@ pub async fn remove_key(
     State(live): State<Live>,
     Path((domain, digest)): Path<(String, String)>,
 ) -> Done {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let (domain, digest) = (
         find_domain(&limiter, &domain)?,
         digest.parse().map_err(Problem::bad)?,

@@ -54,7 +54,7 @@ pub async fn of_tenant(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Result<Json<TenantUsage>, Problem> {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     describe(&limiter, find_domain(&limiter, &domain)?, &tenant)
         .await
         .map(Json)

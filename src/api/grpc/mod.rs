@@ -44,9 +44,9 @@ impl GrpcPort {
     ) -> impl Future<Output = ()> {
         traced(request, move |request| {
             if request.uri().path() == SHOULD_RATE_LIMIT {
-                let call = Call::new(request, reply, self.live.load_full());
-                call.answer(envoy::should_rate_limit, |limiter| {
-                    Ok(envoy::response(limiter.refuse(too_large()), 0))
+                let call = Call::new(request, reply, self.live.deciders());
+                call.answer(envoy::should_rate_limit, |deciders| {
+                    Ok(envoy::response(deciders.limiter.refuse(too_large()), 0))
                 })
                 .left_future()
             } else {
@@ -61,7 +61,7 @@ impl GrpcPort {
         let Some(method) = uri.path().strip_prefix("/weir.v1.Limiter/") else {
             return self.others.answer(request, reply).await;
         };
-        let call = Call::new(request, reply, self.live.load_full());
+        let call = Call::new(request, reply, self.live.limiter());
         let amend = |intent| {
             async move |limiter: &Arc<Limiter>, call: &_, deadline| {
                 apps::amend(limiter, call, intent, deadline).await
@@ -84,6 +84,6 @@ impl GrpcPort {
     }
 }
 
-fn out_of_range<T>(_: &Limiter) -> Result<T, Status> {
+fn out_of_range<T>(_: &Arc<Limiter>) -> Result<T, Status> {
     Err(Status::out_of_range(too_large().0))
 }

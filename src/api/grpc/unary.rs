@@ -3,7 +3,6 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -16,25 +15,22 @@ use prost::Message;
 use tonic::Status;
 
 use crate::api::{MAX_CALL_BYTES, deadline};
-use crate::limiter::{Deadline, Limiter};
+use crate::limiter::Deadline;
 
 /// Before each message stand a flag for compression and its length.
 const PREFIX_BYTES: usize = 5;
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
-pub struct Call {
+/// `D` is what decides the call.
+pub struct Call<D> {
     body: RecvStream,
     reply: SendResponse<Bytes>,
-    limiter: Arc<Limiter>,
+    decider: D,
     deadline: Deadline,
 }
 
-impl Call {
-    pub fn new(
-        request: http::Request<RecvStream>,
-        reply: SendResponse<Bytes>,
-        limiter: Arc<Limiter>,
-    ) -> Self {
+impl<D> Call<D> {
+    pub fn new(request: http::Request<RecvStream>, reply: SendResponse<Bytes>, decider: D) -> Self {
         let deadline = request
             .headers()
             .get(TIMEOUT)
@@ -43,7 +39,7 @@ impl Call {
         Self {
             body: request.into_body(),
             reply,
-            limiter,
+            decider,
             deadline,
         }
     }
@@ -51,12 +47,12 @@ impl Call {
     /// `method` is dropped if the caller leaves. `oversized` answers a message that is too large to read.
     pub async fn answer<In: Message + Default, Out: Message>(
         mut self,
-        method: impl AsyncFnOnce(&Arc<Limiter>, &In, Deadline) -> Result<Out, Status>,
-        oversized: impl FnOnce(&Limiter) -> Result<Out, Status>,
+        method: impl AsyncFnOnce(&D, &In, Deadline) -> Result<Out, Status>,
+        oversized: impl FnOnce(&D) -> Result<Out, Status>,
     ) {
         let answer = match read(&mut self.body).await {
             Ok(Some(message)) => {
-                let mut work = pin!(method(&self.limiter, &message, self.deadline));
+                let mut work = pin!(method(&self.decider, &message, self.deadline));
                 let worked = poll_fn(|task| match work.as_mut().poll(task) {
                     Poll::Pending => self.reply.poll_reset(task).map(|_| None),
                     Poll::Ready(answer) => Poll::Ready(Some(answer)),
@@ -64,7 +60,7 @@ impl Call {
                 let Some(answer) = worked.await else { return };
                 answer
             }
-            Ok(None) => oversized(&self.limiter),
+            Ok(None) => oversized(&self.decider),
             Err(status) => Err(status),
         };
         match answer {

@@ -15,7 +15,7 @@ pub async fn forward_auth(
     Path(domain): Path<String>,
     call: HttpRequest,
 ) -> Result<Response, Problem> {
-    let (limiter, (head, _)) = (live.load_full(), call.into_parts());
+    let (limiter, (head, _)) = (live.limiter(), call.into_parts());
     let all = |name| head.headers.get_all(name).iter().map(HeaderValue::as_bytes);
     // Letting such a call pass would leave a gateway that is set up wrongly without limits.
     let mapped = &limiter

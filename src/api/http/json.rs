@@ -13,21 +13,21 @@ use serde::{Deserialize, Serialize};
 
 use super::input;
 use super::problem::Problem;
-use crate::api::{Live, envoy, structs};
-use crate::policy::TimeUnit;
+use crate::api::{Live, envoy};
 use crate::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use crate::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
     Entry, RateLimitOverride,
 };
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
+use crate::protocol::{TimeUnit, structs};
 
 pub async fn should_rate_limit(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
-    let (limiter, call) = (
-        live.load_full(),
+    let (deciders, call) = (
+        live.deciders(),
         input::parse::<Call>(&input::bytes(call).await?)?,
     );
-    let response = envoy::answer(&limiter, &call.try_into().map_err(Problem::bad)?, None).await?;
+    let response = envoy::answer(&deciders, &call.try_into().map_err(Problem::bad)?, None).await?;
     let status = if response.overall_code() == Code::Ok {
         StatusCode::OK
     } else {

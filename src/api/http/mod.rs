@@ -92,7 +92,7 @@ struct Check<'a> {
 }
 
 async fn check(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
-    let limiter = live.load_full();
+    let limiter = live.limiter();
     let json = match input::bytes(call).await {
         Ok(json) => json,
         // An app that fails open on errors would let a client pass by being large.
@@ -140,7 +140,7 @@ struct Finish<'a> {
 }
 
 async fn finish(State(live): State<Live>, call: Body) -> Result<Json<Value>, Problem> {
-    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (limiter, json) = (live.limiter(), input::bytes(call).await?);
     let call: Finish = input::parse(&json)?;
     let finished = limiter
         .finish(call.ticket.as_bytes(), &call.attributes.request(""), None)
@@ -158,7 +158,7 @@ struct Renew {
 
 async fn renew(State(live): State<Live>, call: Body) -> Result<Json<Value>, Problem> {
     let call: Renew = input::parse(&input::bytes(call).await?)?;
-    live.load_full().renew(call.ticket.as_bytes(), None).await?;
+    live.limiter().renew(call.ticket.as_bytes(), None).await?;
     Ok(Json(json!({})))
 }
 
@@ -175,7 +175,7 @@ async fn amend(
     call: Body,
     intent: Intent,
 ) -> Result<impl IntoResponse, Problem> {
-    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (limiter, json) = (live.limiter(), input::bytes(call).await?);
     let call: Amounts = input::parse(&json)?;
     let mut request = call.attributes.request(&call.domain);
     request.intent = intent;
@@ -196,7 +196,7 @@ struct Utilisation<'a> {
 }
 
 async fn report_utilisation(State(live): State<Live>, call: Body) -> Result<Json<Value>, Problem> {
-    let (limiter, json) = (live.load_full(), input::bytes(call).await?);
+    let (limiter, json) = (live.limiter(), input::bytes(call).await?);
     let call: Utilisation = input::parse(&json)?;
     let request = call.attributes.request(&call.domain);
     limiter

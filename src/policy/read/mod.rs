@@ -23,6 +23,9 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 const MAX_DEPTH: usize = 256;
 
+/// Gives a problem in one document its file and line.
+pub type Locate<'a> = &'a dyn Fn(Problem) -> PolicyError;
+
 #[derive(PartialEq, Eq)]
 pub struct Source {
     pub path: PathBuf,
@@ -84,6 +87,20 @@ impl Source {
         &self,
         mut take: impl FnMut(Value) -> Result<(), Problem>,
     ) -> Result<(), PolicyError> {
+        let mut taken = Ok(());
+        let read = self.for_each_located(|value, locate| {
+            if taken.is_ok() {
+                taken = take(value).map_err(locate);
+            }
+        });
+        taken.and(read)
+    }
+
+    /// Hands over each document that is not empty, until the end or the first mistake in the YAML.
+    pub(super) fn for_each_located(
+        &self,
+        mut take: impl FnMut(Value, Locate),
+    ) -> Result<(), PolicyError> {
         self.refuse_deep_nesting()?;
         let documents = || yaml_serde::Deserializer::from_str(&self.text);
         for (number, (document, again)) in documents().zip(documents()).enumerate() {
@@ -96,10 +113,10 @@ impl Source {
                 ..PolicyError::about(&self.path, error)
             })?;
             if !value.is_null() {
-                take(value).map_err(|problem| PolicyError {
+                take(value, &|problem| PolicyError {
                     line: locate::line(&self.text, number, problem.path()),
                     ..PolicyError::about(&self.path, problem)
-                })?;
+                });
             }
         }
         Ok(())

@@ -71,6 +71,10 @@ impl Problem {
         }
     }
 
+    pub fn defined_twice(domain: &str) -> Self {
+        Self::new(format!("domain `{domain}` is defined twice")).at("domain")
+    }
+
     pub fn at(mut self, step: impl Into<Step>) -> Self {
         self.path.insert(0, step.into());
         self

@@ -1,9 +1,7 @@
 //! Its way of matching and counting.
 
-use std::path::Path;
-
 use serde_json::json;
-use weir::policy::{Policy, Source, TreeSettings};
+use weir::compat::{DescriptorSettings, Ruleset};
 use weir::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::RateLimitOverride;
 
 use super::{call, descriptors};
@@ -18,12 +16,12 @@ on_both_stores!(
     modes_and_replacements
 );
 
-async fn start(store: StoreKind, rules: &str, settings: TreeSettings) -> Rig {
+async fn start(store: StoreKind, rules: &str, settings: DescriptorSettings) -> Rig {
     let rig = Rig::start(store, rules).await;
-    let sources = [Source::new(Path::new("rules"), &whole(rules))];
-    rig.replicas.iter().for_each(|(server, _)| {
-        server.set_policy(Policy::compile(&sources, settings.clone()).unwrap())
-    });
+    let ruleset = Ruleset::parse(&whole(rules), settings).unwrap();
+    for (server, _) in &rig.replicas {
+        server.set_policy(ruleset.clone());
+    }
     rig
 }
 
@@ -72,9 +70,9 @@ async fn stop_increment_is_all_or_nothing(store: StoreKind) {
     let rig = start(
         store,
         TWO,
-        TreeSettings {
+        DescriptorSettings {
             stop_increment: true,
-            ..TreeSettings::default()
+            ..DescriptorSettings::default()
         },
     )
     .await;
@@ -99,9 +97,9 @@ async fn windows_start_at_the_epoch(store: StoreKind) {
         let rig = start(
             store,
             rules,
-            TreeSettings {
+            DescriptorSettings {
                 calendar_months,
-                ..TreeSettings::default()
+                ..DescriptorSettings::default()
             },
         )
         .await;
@@ -161,9 +159,9 @@ async fn modes_and_replacements(store: StoreKind) {
         &start(
             store,
             rules,
-            TreeSettings {
+            DescriptorSettings {
                 shadow_mode: true,
-                ..TreeSettings::default()
+                ..DescriptorSettings::default()
             },
         )
         .await,
@@ -173,9 +171,9 @@ async fn modes_and_replacements(store: StoreKind) {
     let all_quotas = start(
         store,
         rules,
-        TreeSettings {
+        DescriptorSettings {
             quota_mode: true,
-            ..TreeSettings::default()
+            ..DescriptorSettings::default()
         },
     )
     .await;
@@ -199,10 +197,10 @@ async fn json_carries_headers_and_metadata() {
     let rig = start(
         StoreKind::Memory,
         rules,
-        TreeSettings {
+        DescriptorSettings {
             dynamic_metadata: true,
             headers,
-            ..TreeSettings::default()
+            ..DescriptorSettings::default()
         },
     )
     .await;

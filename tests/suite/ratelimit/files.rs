@@ -1,18 +1,19 @@
 //! Its files, as they are found in the wild.
 
 use tempfile::TempDir;
-use weir::policy::{Policy, TreeSettings};
+use weir::compat::Ruleset;
+use weir::policy::Policy;
 
 use super::call;
+use crate::command::weir;
 use crate::support::process::write;
 use crate::support::rig::Rig;
 
 fn rules(text: &str) -> Vec<String> {
-    Policy::parse(text)
-        .unwrap_or_else(|error| panic!("{error}\n{text}"))
-        .trees()
-        .flat_map(|tree| tree.describe())
-        .collect()
+    let ruleset = Ruleset::parse(text, Default::default());
+    let ruleset = ruleset.unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let described = ruleset.describe_descriptors();
+    described.split_inclusive('\n').map(String::from).collect()
 }
 
 const CLEAN: &str = "domain: api\ndescriptors:\n  - key: user\n    rate_limit:\n      unit: month\n      requests_per_unit: 100000000\n";
@@ -129,9 +130,12 @@ fn what_it_rejects_is_rejected_with_the_line() {
         ("a", "expected a descriptor"),
     ];
     for (nodes, cause) in cases {
-        let error = Policy::parse(&format!("domain: api\ndescriptors: [{nodes}]"))
-            .unwrap_err()
-            .to_string();
+        let error = Ruleset::parse(
+            &format!("domain: api\ndescriptors: [{nodes}]"),
+            Default::default(),
+        )
+        .unwrap_err()
+        .to_string();
         assert!(
             error.starts_with("policy:2: ") && error.contains(cause),
             "{nodes}: {error}"
@@ -139,32 +143,29 @@ fn what_it_rejects_is_rejected_with_the_line() {
     }
 }
 
-#[tokio::test]
-async fn both_dialects_share_a_folder_and_domains_can_merge() {
+#[test]
+fn both_dialects_share_a_folder_and_domains_can_merge() {
     let folder = TempDir::new().unwrap();
     write(folder.path(), "old rules.yml", CLEAN);
     write(folder.path(), "new.yaml", "domain: new\nlimits: []");
-    let load = |merge_domains| {
-        Policy::load(
-            folder.path(),
-            TreeSettings {
-                merge_domains,
-                ..TreeSettings::default()
-            },
-        )
-    };
-    assert_eq!(
-        load(false)
-            .map(|policy| (policy.trees().count(), policy.domains().count()))
-            .unwrap(),
-        (1, 1)
-    );
+    let path = folder.path().to_str().unwrap();
+    let (_, output) = weir(&["check", path]);
+    assert!(output.contains("api has 1 rule,"), "{output}");
+    assert!(output.contains("new has 0 routes"), "{output}");
+
     write(folder.path(), "more.yaml", &CLEAN.replace("user", "team"));
+    let (_, output) = weir(&["check", path]);
+    assert!(output.contains("domain `api` is defined twice"), "{output}");
+    let (_, output) = weir(&["check", "--merge-domains", path]);
+    assert!(output.contains("api has 2 rules"), "{output}");
+
+    // The library reads the same folder, and passes over the other dialect.
+    let policy = Policy::load(folder.path(), Default::default()).unwrap();
+    assert!(policy.find_domain("new").is_ok());
     assert!(
-        load(false)
+        policy
+            .find_domain("api")
             .unwrap_err()
-            .to_string()
-            .contains("domain `api` is defined twice")
+            .contains("only descriptors")
     );
-    assert_eq!(load(true).unwrap().tree(b"api").unwrap().rules.len(), 2);
 }

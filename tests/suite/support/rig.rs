@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use weir::compat::Ruleset;
 use weir::policy::{KeyDigest, Policy};
 use weir::secret::Secret;
 use weir::server::{Addresses, Backend, Server, Settings};
@@ -101,6 +102,11 @@ pub fn parse(policy: &str) -> Policy {
     Policy::parse(&whole(policy)).unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// As [`parse`], but for both dialects.
+fn ruleset(policy: &str) -> Ruleset {
+    Ruleset::parse(&whole(policy), Default::default()).unwrap_or_else(|error| panic!("{error}"))
+}
+
 pub fn settings(backend: Backend) -> Settings {
     let any = ([127, 0, 0, 1], 0).into();
     Settings {
@@ -117,7 +123,7 @@ pub fn settings(backend: Backend) -> Settings {
 }
 
 pub async fn replica(policy: &str, settings: Settings) -> (Server, Client) {
-    let server = Server::start(parse(policy), settings).await.unwrap();
+    let server = Server::start(ruleset(policy), settings).await.unwrap();
     let Addresses { grpc, http, admin } = server.addresses;
     (server, Client::new(grpc.port(), http.port(), admin.port()))
 }
@@ -151,7 +157,7 @@ impl Rig {
 
     pub fn set_policy(&self, policy: &str) {
         for (server, _) in &self.replicas {
-            server.set_policy(parse(policy));
+            server.set_policy(ruleset(policy));
         }
     }
 
