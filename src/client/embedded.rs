@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use super::{Client, Transport};
+use super::handle::Client;
+use super::transport::Backend;
 use crate::limiter::{Limiter, Replica, TENDING_PERIOD};
 use crate::policy::Policy;
 use crate::secret::Secret;
@@ -37,17 +38,16 @@ impl Client {
         ));
         limiter.tend().await;
         tokio::spawn(keep_tending(Arc::downgrade(&limiter)));
-        Ok(Self::new(Transport::Embedded(limiter), domain))
+        Ok(Self::new(Backend::Embedded(limiter), domain))
     }
 }
 
+/// Does the background work of a replica, until the last client and permit have been dropped.
 async fn keep_tending(limiter: Weak<Limiter>) {
     while let Some(limiter) = limiter.upgrade() {
-        limiter
-            .tend()
-            .await
-            .iter()
-            .for_each(|event| tracing::info!(?event, "event"));
+        for event in limiter.tend().await {
+            tracing::info!(?event, "event");
+        }
         tokio::time::sleep(TENDING_PERIOD).await;
     }
 }

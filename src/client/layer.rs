@@ -11,8 +11,9 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::{BoxError, Layer, Service};
 
-use super::permit::Permitted;
-use super::{Call, Client};
+use super::body::PermitBody;
+use super::call::Call;
+use super::handle::Client;
 
 /// Checks each request, waits for its turn or answers 429 or 503, adds the headers, and finishes
 /// the call with its status when the response's body has ended or the client has left.
@@ -69,15 +70,17 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         let call = (self.layer.describe)(&head)
-            .or("method", &head.method)
-            .or("path", head.uri.path());
+            .with_default("method", &head.method)
+            .with_default("path", head.uri.path());
         let is_grpc = head
             .headers
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        // The service that was found ready is the one to call.
-        let (client, fresh) = (self.layer.client.clone(), self.inner.clone());
-        let mut inner = std::mem::replace(&mut self.inner, fresh);
+        let client = self.layer.client.clone();
+        // `poll_ready` was asked of this very service, and a clone of it may not be ready. So the future
+        // takes the service itself, and leaves the clone for the next request.
+        let clone = self.inner.clone();
+        let mut inner = std::mem::replace(&mut self.inner, clone);
         Box::pin(async move {
             let mut permit = match client.check(call).await {
                 Ok(permit) => permit,
@@ -87,13 +90,10 @@ where
             let mut response = inner.call(Request::from_parts(head, body)).await?;
             response.headers_mut().extend(permit.headers().clone());
             permit.report("status", response.status().as_u16());
-            permit.report_all(response.extensions_mut().remove().unwrap_or_default());
-            Ok(response.map(|body| {
-                Body::new(Permitted {
-                    body,
-                    _permit: permit,
-                })
-            }))
+            if let Some(amounts) = response.extensions_mut().remove::<Call>() {
+                permit.report_all(amounts);
+            }
+            Ok(response.map(|body| Body::new(PermitBody::new(body, permit))))
         })
     }
 }
