@@ -1,4 +1,4 @@
-//! `weir replay`.
+//! `weir replay`: runs access logs through a policy, and prints the report.
 
 use std::fs;
 use std::io::{self, IsTerminal, Write};
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{Outcome, chosen_domain};
 use crate::policy::Policy;
-use crate::replay::{Fields, Findings, Logs, Report, Simulation};
+use crate::replay::{Fields, Findings, Logs, Report, Simulation, Verdict};
 
 const LINES_BETWEEN_PROGRESS: u64 = 1 << 18;
 
@@ -33,50 +33,53 @@ pub struct Options {
 
 pub fn run(options: Options) -> Outcome {
     let policy = Policy::load(&options.policy, Default::default())?;
-    let earlier = options
-        .against
-        .map(|path| Policy::load(&path, Default::default()))
-        .transpose()?;
+    let baseline_policy = match &options.against {
+        Some(path) => Some(Policy::load(path, Default::default())?),
+        None => None,
+    };
     let domain = chosen_domain(&policy, options.domain.as_deref(), "--domain")?;
-    let (fields, mut unseen) = (Fields::new(options.fields.clone()), options.fields);
+    let fields = Fields::new(&options.fields);
     let mut simulation = Simulation::new(&policy, domain, &fields)?;
-    let mut baseline = match &earlier {
-        Some(earlier) => Some(Simulation::new(
-            earlier,
-            earlier.find_domain(&domain.name)?,
+    let mut baseline = match &baseline_policy {
+        Some(policy) => Some(Simulation::new(
+            policy,
+            policy.find_domain(&domain.name)?,
             &fields,
         )?),
         None => None,
     };
 
-    let (mut logs, mut findings) = (Logs::open(&options.logs, &fields)?, Findings::default());
+    let mut logs = Logs::open(&options.logs, &fields)?;
+    let mut findings = Findings::default();
+    // A `--field` for which no line has a value is probably misspelt.
+    let mut unused_mappings = options.fields;
     let shows_progress = io::stderr().is_terminal();
-    while let Some(entry) = logs.next()? {
-        unseen.retain(|(name, _)| !fields.has(&entry, name));
-        let passed_before = baseline
-            .as_mut()
-            .map(|baseline| baseline.decide(&entry))
-            .transpose()?
-            .map(|(decision, _)| decision.is_allowed());
+    while let Some(entry) = logs.next_entry()? {
+        unused_mappings.retain(|(name, _)| !fields.has_value(&entry, name));
+        let mut baseline_verdict = None;
+        if let Some(baseline) = &mut baseline {
+            let (decision, _) = baseline.decide(&entry)?;
+            baseline_verdict = Some(Verdict::of(&decision));
+        }
         let (decision, who) = simulation.decide(&entry)?;
-        findings.add(&entry, &decision, who, passed_before);
+        findings.add(&entry, &decision, who, baseline_verdict);
         if shows_progress && findings.calls.is_multiple_of(LINES_BETWEEN_PROGRESS) {
             eprint!("{} calls\r", findings.calls);
         }
     }
 
-    let reading = logs.into_reading();
+    let problems = logs.into_problems();
     if findings.calls == 0 {
-        let example = reading
-            .examples
-            .first()
-            .map(|(place, cause)| format!("; {place}: {cause}"));
-        return Err(format!("no call could be read{}", example.unwrap_or_default()).into());
+        let mut message = String::from("no call could be read");
+        if let Some(line) = problems.examples.first() {
+            message += &format!("; {}: {}", line.location, line.cause);
+        }
+        return Err(message.into());
     }
-    if let Some((name, field)) = unseen.first() {
+    if let Some((name, field)) = unused_mappings.first() {
         return Err(format!("--field {name}={field}: no line has a value for `{field}`").into());
     }
-    let report = Report::new(domain, findings, reading, earlier.is_some());
+    let report = Report::new(domain, findings, &problems);
     write!(io::stdout(), "{report}")?;
     if let Some(path) = options.html {
         fs::write(&path, report.page()).map_err(|error| format!("{}: {error}", path.display()))?;

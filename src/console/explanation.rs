@@ -1,60 +1,66 @@
 //! The tables of an explained call.
 
-use super::Table;
+use super::table::Table;
 use crate::engine::Explanation;
 use crate::policy::LimitMode;
 
 pub fn explanation(explanation: &Explanation) -> [Table; 3] {
-    let Explanation {
-        route,
-        cost,
-        plan,
-        priority,
-        refusal,
-        unread,
-        limits,
-    } = explanation;
-    let facts = [
-        ("route", Some(route.clone())),
-        ("cost", Some(cost.to_string())),
-        ("plan", plan.clone()),
-        ("priority", Some(priority.clone())),
-        ("never passes", refusal.clone()),
-        (
-            "read by nothing",
-            (!unread.is_empty()).then(|| unread.join(", ")),
-        ),
-    ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(name, value)| Some([name.into(), (&value?).into()]));
-    let applying = limits
-        .iter()
-        .filter(|limit| limit.counts.is_some())
-        .map(|limit| {
-            let mode = if limit.observed {
-                LimitMode::Observe
-            } else {
-                LimitMode::Enforce
-            };
-            [
-                (&limit.name).into(),
-                (&limit.allows).into(),
-                mode.name().into(),
-                limit.counts.into(),
-                limit.remaining.into(),
-            ]
-        });
-    let others = limits
-        .iter()
-        .filter_map(|limit| Some([(&limit.name).into(), limit.why_not.as_ref()?.into()]));
     [
-        Table::new("The call", ["fact", "value"], facts),
-        Table::new(
-            "Limits that apply",
-            ["limit", "allows", "mode", "counts", "remaining"],
-            applying,
-        ),
-        Table::new("Limits that do not", ["limit", "why"], others),
+        call_facts(explanation),
+        applied_limits(explanation),
+        skipped_limits(explanation),
     ]
+}
+
+fn call_facts(explanation: &Explanation) -> Table {
+    let mut rows = vec![
+        ["route".into(), (&explanation.route).into()],
+        // As text, so that the column aligns left.
+        ["cost".into(), (&explanation.cost.to_string()).into()],
+    ];
+    if let Some(plan) = &explanation.plan {
+        rows.push(["plan".into(), plan.into()]);
+    }
+    rows.push(["priority".into(), (&explanation.priority).into()]);
+    if let Some(refusal) = &explanation.refusal {
+        rows.push(["never passes".into(), refusal.into()]);
+    }
+    if !explanation.unread.is_empty() {
+        rows.push([
+            "read by nothing".into(),
+            (&explanation.unread.join(", ")).into(),
+        ]);
+    }
+    Table::new("The call", ["fact", "value"], rows)
+}
+
+fn applied_limits(explanation: &Explanation) -> Table {
+    let mut rows = Vec::new();
+    for limit in &explanation.limits {
+        let Some(counts) = limit.counts else { continue };
+        let mode = if limit.observed {
+            LimitMode::Observe
+        } else {
+            LimitMode::Enforce
+        };
+        rows.push([
+            (&limit.name).into(),
+            (&limit.allows).into(),
+            mode.name().into(),
+            counts.into(),
+            limit.remaining.into(),
+        ]);
+    }
+    let headings = ["limit", "allows", "mode", "counts", "remaining"];
+    Table::new("Limits that apply", headings, rows)
+}
+
+fn skipped_limits(explanation: &Explanation) -> Table {
+    let mut rows = Vec::new();
+    for limit in &explanation.limits {
+        if let Some(why_not) = &limit.why_not {
+            rows.push([(&limit.name).into(), why_not.into()]);
+        }
+    }
+    Table::new("Limits that do not", ["limit", "why"], rows)
 }

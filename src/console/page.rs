@@ -1,8 +1,8 @@
-//! Pages that need no script and no other file.
+//! HTML pages that need no script and no other file, and tables on them.
 
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
-use super::{Cell, Table};
+use super::table::{Cell, Table};
 
 pub fn page(title: &str, navigation: Markup, content: Markup) -> Markup {
     html! {
@@ -24,14 +24,20 @@ pub fn page(title: &str, navigation: Markup, content: Markup) -> Markup {
     }
 }
 
-/// The last column gets a bar if it holds numbers.
+/// The number in a row's last cell, or 0 if that holds text.
+fn last_number(row: &[Cell]) -> u64 {
+    match row.last() {
+        Some(Cell::Number(number)) => *number,
+        _ => 0,
+    }
+}
+
+/// If the last column holds numbers, the style sheet draws a bar behind each. `--share` is its length.
 impl Render for Table {
     fn render(&self) -> Markup {
-        let last = |row: &Vec<Cell>| match row.last() {
-            Some(Cell::Number(number)) => *number as f64,
-            _ => 0.0,
-        };
-        let largest = self.rows.iter().map(last).fold(1.0, f64::max);
+        let numbers = self.rows.iter().map(|row| last_number(row));
+        let largest = numbers.max().unwrap_or(0).max(1);
+        let percent = |row| (last_number(row) as f64 / largest as f64 * 100.0).round();
         html! {
             section.wide[self.headings.len() > 4] {
                 h2 { (self.title) }
@@ -41,7 +47,7 @@ impl Render for Table {
                             th.number[self.holds_numbers(column)] { (heading) }
                         } }
                         @for row in &self.rows {
-                            tr style={ "--share:" ((last(row) / largest * 100.0).round()) "%" } {
+                            tr style={ "--share:" (percent(row)) "%" } {
                                 @for cell in row { td.number[matches!(cell, Cell::Number(_))] { (cell) } }
                             }
                         }
@@ -52,35 +58,23 @@ impl Render for Table {
     }
 }
 
-/// A plot with a column for each label: its total, and the part of that to be marked.
-pub fn columns(title: &str, values: &[(String, u64, u64)]) -> Markup {
-    let highest = values
-        .iter()
-        .map(|(_, total, _)| *total)
-        .max()
-        .unwrap_or(0)
-        .max(1);
-    let height = |value: u64| {
-        if value == 0 {
-            0.0
-        } else {
-            (value as f64 / highest as f64 * 100.0).max(1.5)
-        }
-    };
-    html! {
-        section.wide {
-            h2 { (title) }
-            p.axis { (highest) }
-            svg viewBox={ "0 0 " (values.len().max(1)) " 100" } preserveAspectRatio="none" role="img" aria-label=(title) {
-                @for (x, (label, total, marked)) in values.iter().enumerate() {
-                    g {
-                        title { (label) ": " (total) ", of which " (marked) " in red" }
-                        rect x=(x) y=(100.0 - height(*total)) width="0.85" height=(height(*total)) {}
-                        rect.marked x=(x) y=(100.0 - height(*marked)) width="0.85" height=(height(*marked)) {}
-                    }
-                }
-            }
-            p.axis { @for (label, ..) in values.first().into_iter().chain(values.last()) { span { (label) } } }
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_stay_text_and_bars_are_shares_of_the_largest() {
+        let rows = [["<script>".into(), 1.into()], ["b".into(), 4.into()]];
+        let html = Table::new("<i>", ["who", "calls"], rows)
+            .render()
+            .into_string();
+        assert!(
+            html.contains("&lt;script&gt;") && html.contains("&lt;i&gt;"),
+            "{html}"
+        );
+        assert!(
+            html.contains("--share:25%") && html.contains("--share:100%"),
+            "{html}"
+        );
     }
 }

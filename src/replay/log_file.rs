@@ -1,193 +1,184 @@
-//! Merges log files into one stream of entries, in the order of their times.
+//! Reads one log, and puts its entries in the order of their times.
+//!
+//! Servers write a line when a request ends, but often give it the time at which the request began.
+//! So lines are a little out of order, and some are held back until no earlier one can still come.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::formats::{Entry, Fields, Parser};
+use super::entry::Entry;
+use super::fields::Fields;
+use super::parser::Parser;
 use crate::time::{Micros, SECOND};
 
-/// How far out of order a line may be, and the most lines that are held back for that.
-const DISORDER: Micros = 10 * SECOND;
-const MOST_HELD: usize = 500_000;
-const LONGEST_LINE: u64 = 1 << 20;
-const EXAMPLES: usize = 5;
+/// How far out of order a line may be and still be replayed at its own time.
+const MAX_DISORDER: Micros = 10 * SECOND;
+/// One line with a wildly wrong time would make the entries held seem to span `MAX_DISORDER`, so at
+/// least this many are held.
+const MIN_HELD: usize = 1_000;
+const MAX_HELD: usize = 500_000;
+const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_EXAMPLES: usize = 5;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// What could not be taken as it came.
+/// The lines that could not be replayed as they were written.
 #[derive(Default)]
-pub struct Reading {
+pub struct LineProblems {
     pub unreadable: u64,
-    /// The place and the cause. The line itself may hold secrets.
-    pub examples: Vec<(String, &'static str)>,
-    /// Too far out of order, and so replayed at a later time.
+    /// The first few unreadable lines.
+    pub examples: Vec<UnreadableLine>,
+    /// Lines that were too far out of order, and so were replayed at a later time.
     pub late: u64,
 }
 
-pub struct Logs<'f> {
-    files: Vec<Log<'f>>,
-    /// The time of each file's next entry, and its place.
-    next_up: BinaryHeap<Reverse<(Micros, usize)>>,
-    reading: Reading,
-    now: Micros,
+/// The line's text is not kept, since it may hold secrets.
+pub struct UnreadableLine {
+    /// As `FILE:LINE`.
+    pub location: String,
+    pub cause: &'static str,
 }
 
-struct Log<'f> {
+pub struct LogFile<'f> {
     name: String,
-    /// None once it has ended.
-    source: Option<Box<dyn BufRead>>,
+    source: Box<dyn BufRead>,
+    has_ended: bool,
     parser: Parser<'f>,
     line: Vec<u8>,
-    lines: u64,
-    /// Entries that came in order, and by time and line those that did not.
-    in_order: VecDeque<Entry>,
-    out_of_order: BTreeMap<(Micros, u64), Entry>,
+    line_number: u64,
+    held: ReorderBuffer,
 }
 
-impl<'f> Logs<'f> {
-    pub fn open(paths: &[PathBuf], fields: &'f Fields) -> Result<Self, String> {
-        let files = paths.iter().map(|path| {
-            let name = path.display().to_string();
-            let source = Some(open(path).map_err(|error| format!("{name}: {error}"))?);
-            Ok(Log {
-                name,
-                source,
-                parser: Parser::new(fields),
-                line: Vec::new(),
-                lines: 0,
-                in_order: VecDeque::new(),
-                out_of_order: BTreeMap::new(),
-            })
-        });
-        let mut logs = Self {
-            files: files.collect::<Result<_, String>>()?,
-            next_up: BinaryHeap::new(),
-            reading: Reading::default(),
-            now: 0,
-        };
-        (0..paths.len()).try_for_each(|place| logs.line_up(place))?;
-        Ok(logs)
+impl<'f> LogFile<'f> {
+    /// The file may be gzipped, and `-` is standard input.
+    pub fn open(path: &Path, fields: &'f Fields) -> Result<Self, String> {
+        let name = path.display().to_string();
+        let source = decompressed(path).map_err(|error| format!("{name}: {error}"))?;
+        Ok(Self::new(name, source, fields))
     }
 
-    fn line_up(&mut self, place: usize) -> Result<(), String> {
-        let file = &mut self.files[place];
-        file.fill(&mut self.reading)
-            .map_err(|error| format!("{}: {error}", file.name))?;
-        self.next_up
-            .extend(file.earliest().map(|time| Reverse((time, place))));
+    pub fn new(name: String, source: Box<dyn BufRead>, fields: &'f Fields) -> Self {
+        Self {
+            name,
+            source,
+            has_ended: false,
+            parser: Parser::new(fields),
+            line: Vec::new(),
+            line_number: 0,
+            held: ReorderBuffer::default(),
+        }
+    }
+
+    /// Reads far enough ahead to know the time of the next entry. There is none at the log's end.
+    pub fn next_time(&mut self, problems: &mut LineProblems) -> Result<Option<Micros>, String> {
+        while !self.has_ended && !self.held.has_enough() {
+            self.read_line(problems)
+                .map_err(|error| format!("{}: {error}", self.name))?;
+        }
+        Ok(self.held.earliest_time())
+    }
+
+    /// Takes the entry whose time `next_time` gave.
+    pub fn pop(&mut self) -> Option<Entry> {
+        self.held.pop_earliest()
+    }
+
+    fn read_line(&mut self, problems: &mut LineProblems) -> io::Result<()> {
+        self.line.clear();
+        let mut bounded = self.source.by_ref().take(MAX_LINE_BYTES);
+        let length = bounded.read_until(b'\n', &mut self.line)? as u64;
+        self.has_ended = length == 0;
+        self.line_number += 1;
+
+        let text = self
+            .line
+            .strip_prefix(BYTE_ORDER_MARK)
+            .unwrap_or(&self.line)
+            .trim_ascii();
+        let parsed = if length == MAX_LINE_BYTES && !self.line.ends_with(b"\n") {
+            self.source.skip_until(b'\n')?;
+            Err("it is longer than 1 MiB")
+        } else if text.is_empty() {
+            return Ok(());
+        } else if text.contains(&b'\r') {
+            Err("it holds a bare carriage return; lines end with a line feed")
+        } else {
+            self.parser.parse(text)
+        };
+        match parsed {
+            Ok(entry) => self.held.push(entry, self.line_number),
+            Err(cause) => {
+                problems.unreadable += 1;
+                if problems.examples.len() < MAX_EXAMPLES {
+                    let location = format!("{}:{}", self.name, self.line_number);
+                    problems.examples.push(UnreadableLine { location, cause });
+                }
+            }
+        }
         Ok(())
     }
-
-    pub fn next(&mut self) -> Result<Option<Entry>, String> {
-        let Some(Reverse((_, place))) = self.next_up.pop() else {
-            return Ok(None);
-        };
-        let Some(mut entry) = self.files[place].take() else {
-            return Ok(None);
-        };
-        self.line_up(place)?;
-        self.reading.late += u64::from(entry.time < self.now);
-        self.now = self.now.max(entry.time);
-        entry.time = self.now;
-        Ok(Some(entry))
-    }
-
-    pub fn into_reading(self) -> Reading {
-        self.reading
-    }
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+fn decompressed(path: &Path) -> io::Result<Box<dyn BufRead>> {
     let file: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {
         Box::new(File::open(path)?)
     };
     let mut file = BufReader::with_capacity(1 << 16, file);
-    let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    Ok(if is_gzip {
-        Box::new(BufReader::new(MultiGzDecoder::new(file)))
+    if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        Ok(Box::new(BufReader::new(MultiGzDecoder::new(file))))
     } else {
-        Box::new(file)
-    })
+        Ok(Box::new(file))
+    }
 }
 
-impl Log<'_> {
-    fn earliest(&self) -> Option<Micros> {
-        let stray = self
-            .out_of_order
-            .first_key_value()
-            .map(|((time, _), _)| *time);
-        self.in_order
-            .front()
-            .map(|entry| entry.time)
-            .into_iter()
-            .chain(stray)
-            .min()
+/// The entries that have been read but not yet replayed. Most come in order, and a queue is much
+/// cheaper for those than a sorted map.
+#[derive(Default)]
+struct ReorderBuffer {
+    in_order: VecDeque<Entry>,
+    /// By time, and then by line number.
+    out_of_order: BTreeMap<(Micros, u64), Entry>,
+}
+
+impl ReorderBuffer {
+    fn push(&mut self, entry: Entry, line_number: u64) {
+        if self.latest_time().is_none_or(|latest| latest <= entry.time) {
+            self.in_order.push_back(entry);
+        } else {
+            self.out_of_order.insert((entry.time, line_number), entry);
+        }
     }
 
-    fn take(&mut self) -> Option<Entry> {
-        if self.in_order.front().map(|entry| entry.time) == self.earliest() {
+    fn latest_time(&self) -> Option<Micros> {
+        self.in_order.back().map(|entry| entry.time)
+    }
+
+    fn earliest_time(&self) -> Option<Micros> {
+        let firsts = [self.in_order.front(), self.out_of_order.values().next()];
+        firsts.into_iter().flatten().map(|entry| entry.time).min()
+    }
+
+    fn pop_earliest(&mut self) -> Option<Entry> {
+        if self.in_order.front().map(|entry| entry.time) == self.earliest_time() {
             self.in_order.pop_front()
         } else {
             self.out_of_order.pop_first().map(|(_, entry)| entry)
         }
     }
 
-    /// Reads on until no line that is still to come can be earlier than those held.
-    fn fill(&mut self, reading: &mut Reading) -> io::Result<()> {
-        loop {
-            let latest = self.in_order.back().map(|entry| entry.time);
-            let held = self.in_order.len() + self.out_of_order.len();
-            // The least number keeps one line with a wild time from ending the wait.
-            let has_enough = held >= MOST_HELD
-                || (held >= 1_000
-                    && latest
-                        .zip(self.earliest())
-                        .is_some_and(|(latest, earliest)| latest - earliest > DISORDER));
-            let Some(source) = self.source.as_mut().filter(|_| !has_enough) else {
-                return Ok(());
-            };
-            self.line.clear();
-            let length = source
-                .take(LONGEST_LINE)
-                .read_until(b'\n', &mut self.line)? as u64;
-            self.lines += 1;
-            let line = self
-                .line
-                .strip_prefix("\u{feff}".as_bytes())
-                .unwrap_or(&self.line)
-                .trim_ascii();
-            let entry = if length == 0 {
-                self.source = None;
-                continue;
-            } else if length == LONGEST_LINE && !self.line.ends_with(b"\n") {
-                source.skip_until(b'\n')?;
-                Err("it is longer than 1 MiB")
-            } else if line.is_empty() {
-                continue;
-            } else if line.contains(&b'\r') {
-                Err("it holds a bare carriage return; lines end with a line feed")
-            } else {
-                self.parser.parse(line)
-            };
-            match entry {
-                Ok(entry) if latest.is_none_or(|latest| latest <= entry.time) => {
-                    self.in_order.push_back(entry)
-                }
-                Ok(entry) => _ = self.out_of_order.insert((entry.time, self.lines), entry),
-                Err(cause) => {
-                    reading.unreadable += 1;
-                    if reading.examples.len() < EXAMPLES {
-                        reading
-                            .examples
-                            .push((format!("{}:{}", self.name, self.lines), cause));
-                    }
-                }
-            }
-        }
+    /// Whether the earliest entry can be replayed without reading further.
+    fn has_enough(&self) -> bool {
+        let held = self.in_order.len() + self.out_of_order.len();
+        let span = match (self.earliest_time(), self.latest_time()) {
+            (Some(earliest), Some(latest)) => latest - earliest,
+            _ => 0,
+        };
+        held >= MAX_HELD || (held >= MIN_HELD && span > MAX_DISORDER)
     }
 }

@@ -1,248 +1,178 @@
-//! Puts a replay's findings into words, tables and plots.
+//! Puts a replay's findings together, as text and as a page with charts.
 
-use std::cmp::Reverse;
-use std::fmt::{self, Write};
+use std::fmt;
 
-use maud::html;
+use maud::{Markup, html};
 
-use super::findings::{CallerTally, Findings};
-use super::logs::Reading;
-use crate::console::{Table, columns, page};
+use super::advice::{Advice, Peaks};
+use super::callers::CallerTally;
+use super::findings::Findings;
+use super::log_file::LineProblems;
+use super::tables;
+use super::timeline::Timeline;
+use crate::console::{Bar, Table, bar_chart, page};
 use crate::policy::Domain;
-use crate::time::{MILLISECOND, SECOND, timestamp};
-
-const CALLERS_SHOWN: usize = 20;
-/// In the order of [`Findings::peaks`]: the callers' name, and the keys of a limit on them.
-const GROUPS: [(&str, &str); 2] = [
-    (
-        "address",
-        "per: [remote_address], unless: { tenant: { present: true } }",
-    ),
-    ("tenant", "per: [tenant]"),
-];
+use crate::time::{Micros, timestamp};
 
 pub struct Report {
-    findings: Findings,
-    figures: Vec<(u64, &'static str)>,
+    /// Each count, with the words that follow it.
+    totals: Vec<(u64, &'static str)>,
+    timeline: Timeline,
+    caller_kinds: [CallerKind; 2],
     tables: Vec<Table>,
-    /// YAML.
-    suggestion: String,
+}
+
+/// Addresses or tenants.
+struct CallerKind {
+    name: &'static str,
+    /// The keys with which a policy's limit picks such callers.
+    limit_keys: &'static str,
+    peaks: Peaks,
 }
 
 impl Report {
-    pub fn new(domain: &Domain, mut findings: Findings, reading: Reading, compares: bool) -> Self {
-        for (who, caller) in &findings.callers {
-            findings.peaks[usize::from(who.is_tenant)].add(caller);
-        }
-        let mut figures = vec![(findings.calls, "calls"), (findings.refused, "refused")];
-        figures.extend(compares.then_some((findings.newly_refused, "newly refused")));
-        let troubles = [
-            (findings.unmatched, "met no limit on callers"),
-            (reading.unreadable, "lines unreadable"),
-            (reading.late, "lines far out of order"),
+    pub fn new(domain: &Domain, findings: Findings, problems: &LineProblems) -> Self {
+        let callers = &findings.callers;
+        let peaks = callers.peaks();
+        let caller_kinds = [
+            CallerKind {
+                name: "address",
+                limit_keys: "per: [remote_address], unless: { tenant: { present: true } }",
+                peaks: peaks.addresses,
+            },
+            CallerKind {
+                name: "tenant",
+                limit_keys: "per: [tenant]",
+                peaks: peaks.tenants,
+            },
         ];
-        figures.extend(troubles.into_iter().filter(|(count, _)| *count > 0));
-
-        let by_limit = findings.by_limit.iter().map(|(&(limit, cause), &calls)| {
-            let name = limit
-                .and_then(|index| domain.limit(index))
-                .map_or("", |limit| &limit.name);
-            [name.into(), cause.into(), calls.into()]
-        });
-        let by_route = findings.by_route.iter().map(|(index, route)| {
-            [
-                (&domain.route(*index).name).into(),
-                route.calls.into(),
-                route.refused.into(),
-            ]
-        });
-        let unreadable = reading
-            .examples
-            .iter()
-            .map(|(place, cause)| [place.into(), cause.into()]);
         let mut tables = vec![
-            Table::new("Refused by limit", ["limit", "reason", "refused"], by_limit),
-            Table::new("By route", ["route", "calls", "refused"], by_route),
-            callers(&findings, "Most refused", "refused", |caller| {
-                caller.refused
+            tables::refusals_by_limit(domain, &findings),
+            tables::calls_by_route(domain, &findings),
+            tables::top_callers(callers, "Most refused", "refused", |tally| tally.refused),
+            tables::top_callers(callers, "Newly refused", "newly refused", |tally| {
+                tally.newly_refused
             }),
-            callers(&findings, "Newly refused", "newly refused", |caller| {
-                caller.newly_refused
-            }),
-            callers(&findings, "Busiest callers", "peak a minute", |caller| {
-                caller.minute.highest
-            }),
-            peaks(&findings),
-            costs(domain, &findings),
-            Table::new("Some unreadable lines", ["line", "cause"], unreadable),
+            tables::top_callers(
+                callers,
+                "Busiest callers",
+                "peak a minute",
+                CallerTally::peak_in_a_minute,
+            ),
+            tables::peak_percentiles(caller_kinds.iter().map(|kind| (kind.name, &kind.peaks))),
+            tables::route_costs(domain, &findings),
+            tables::unreadable_lines(problems),
         ];
         tables.retain(|table| !table.is_empty());
         Self {
-            suggestion: suggestion(&findings),
-            findings,
-            figures,
+            totals: totals(&findings, problems),
+            timeline: findings.timeline,
+            caller_kinds,
             tables,
         }
     }
 
     pub fn page(&self) -> String {
-        let Findings {
-            first,
-            last,
-            timeline,
-            zoom,
-            peaks,
-            ..
-        } = &self.findings;
-        let time = |time| format!("{:.0}", timestamp(time));
-        let spans = (0..)
-            .zip(timeline)
-            .map(|(place, &(calls, refused)): (u64, _)| {
-                (time(first + (place << zoom) * SECOND), calls, refused)
-            });
         let content = html! {
-            section.wide.figures { @for (count, what) in &self.figures { p { b { (count) } (what) } } }
-            (columns(&format!("Calls in each {} s, with refusals in red", 1_u64 << zoom), &spans.collect::<Vec<_>>()))
-            @for ((name, _), peaks) in GROUPS.iter().zip(peaks).filter(|(_, peaks)| peaks.callers() > 0) {
-                (columns(&format!("Callers by {name} and their peak calls a minute, with outliers in red"), &peaks.histogram()))
+            section.wide.figures { @for (count, what) in &self.totals { p { b { (count) } (what) } } }
+            (self.timeline_chart())
+            @for kind in &self.caller_kinds {
+                @if kind.peaks.callers() > 0 { (kind.chart()) }
             }
-            @if !self.suggestion.is_empty() { section.wide { h2 { "Suggested" } pre { (self.suggestion) } } }
+            @if let Some(limits) = self.suggested_limits() {
+                section.wide { h2 { "Suggested" } pre { (limits) } }
+            }
             @for table in &self.tables { (table) }
         };
-        page(
-            "replay",
-            html! { (time(*first)) " to " (time(*last)) },
-            content,
+        page("replay", html! { (self.period()) }, content).into_string()
+    }
+
+    fn period(&self) -> String {
+        format!(
+            "{} to {}",
+            to_the_second(self.timeline.start),
+            to_the_second(self.timeline.end)
         )
-        .into_string()
+    }
+
+    fn timeline_chart(&self) -> Markup {
+        let seconds = self.timeline.bucket_seconds();
+        let title = format!("Calls in each {seconds} s, with refusals in red");
+        let mut bars = Vec::new();
+        for (start, bucket) in self.timeline.buckets() {
+            bars.push(Bar {
+                label: to_the_second(start),
+                total: bucket.calls,
+                marked: bucket.refused,
+            });
+        }
+        bar_chart(&title, &bars)
+    }
+
+    /// YAML to paste into a policy, if the logs named any callers.
+    fn suggested_limits(&self) -> Option<String> {
+        let limits: String = self
+            .caller_kinds
+            .iter()
+            .filter_map(CallerKind::suggested_limit)
+            .collect();
+        if limits.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "limits: # suggested, at three times the busiest ordinary caller\n{limits}"
+        ))
+    }
+}
+
+impl CallerKind {
+    fn chart(&self) -> Markup {
+        let name = self.name;
+        let title =
+            format!("Callers by {name} and their peak calls a minute, with outliers in red");
+        bar_chart(&title, &self.peaks.histogram())
+    }
+
+    fn suggested_limit(&self) -> Option<String> {
+        let Advice {
+            per_minute, burst, ..
+        } = self.peaks.advice()?;
+        Some(format!(
+            "  - {{ name: per-{}, {}, counts: requests, rate: {per_minute}/min, burst: {burst} }}\n",
+            self.name, self.limit_keys
+        ))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let figures: Vec<_> = self
-            .figures
+        let totals: Vec<_> = self
+            .totals
             .iter()
             .map(|(count, what)| format!("{count} {what}"))
             .collect();
-        writeln!(
-            f,
-            "{:.0} to {:.0}: {}\n",
-            timestamp(self.findings.first),
-            timestamp(self.findings.last),
-            figures.join(", ")
-        )?;
-        self.tables
-            .iter()
-            .try_for_each(|table| writeln!(f, "{table}"))?;
-        f.write_str(&self.suggestion)
+        writeln!(f, "{}: {}\n", self.period(), totals.join(", "))?;
+        for table in &self.tables {
+            writeln!(f, "{table}")?;
+        }
+        f.write_str(&self.suggested_limits().unwrap_or_default())
     }
 }
 
-fn callers(
-    findings: &Findings,
-    title: &str,
-    heading: &'static str,
-    figure: fn(&CallerTally) -> u64,
-) -> Table {
-    let mut callers: Vec<_> = findings
-        .callers
-        .iter()
-        .filter(|(_, caller)| figure(caller) > 0)
-        .collect();
-    callers.sort_unstable_by_key(|(who, caller)| (Reverse(figure(caller)), *who));
-    let rows = callers
-        .into_iter()
-        .take(CALLERS_SHOWN)
-        .map(|(who, caller)| {
-            [
-                (&String::from_utf8_lossy(&who.name)).into(),
-                caller.calls.into(),
-                figure(caller).into(),
-            ]
-        });
-    Table::new(title, ["caller", "calls", heading], rows)
-}
-
-fn peaks(findings: &Findings) -> Table {
-    let rows = GROUPS
-        .iter()
-        .zip(&findings.peaks)
-        .filter_map(|((name, _), peaks)| {
-            let (advice, [median, ninetieth, top, highest]) = (
-                peaks.advice()?,
-                [50, 90, 99, 100].map(|percent| peaks.percentile(percent).into()),
-            );
-            Some([
-                name.into(),
-                peaks.callers().into(),
-                median,
-                ninetieth,
-                top,
-                advice.busiest_ordinary.into(),
-                highest,
-                advice.outliers.into(),
-            ])
-        });
-    Table::new(
-        "Peak calls a minute",
-        [
-            "by",
-            "callers",
-            "median",
-            "p90",
-            "p99",
-            "busiest ordinary",
-            "highest",
-            "outliers",
-        ],
-        rows,
-    )
-}
-
-/// The quickest route keeps its cost, and the others cost as many times more as they take longer.
-fn costs(domain: &Domain, findings: &Findings) -> Table {
-    let timed: Vec<_> = findings
-        .by_route
-        .iter()
-        .filter_map(|(index, route)| Some((domain.route(*index), route.mean_time()?)))
-        .collect();
-    let quickest = timed.iter().min_by_key(|(_, time)| *time);
-    let unit = quickest.map_or(1.0, |(route, time)| *time as f64 / route.cost.max(1) as f64);
-    let rows = timed.iter().map(|(route, time)| {
-        let suggested = (*time as f64 / unit).round() as u64;
-        let is_stale = suggested.max(route.cost) > 2 * suggested.min(route.cost).max(1);
-        [
-            (&route.name).into(),
-            if is_stale { "stale" } else { "" }.into(),
-            (time / MILLISECOND).into(),
-            route.cost.into(),
-            suggested.into(),
-        ]
-    });
-    Table::new(
-        "Route costs",
-        ["route", "", "mean ms", "cost", "suggested"],
-        rows,
-    )
-}
-
-fn suggestion(findings: &Findings) -> String {
-    let mut limits = String::new();
-    for ((name, keys), advice) in GROUPS
-        .iter()
-        .zip(&findings.peaks)
-        .filter_map(|(group, peaks)| Some((group, peaks.advice()?)))
-    {
-        let _ = writeln!(
-            limits,
-            "  - {{ name: per-{name}, {keys}, counts: requests, rate: {}/min, burst: {} }}",
-            advice.per_minute, advice.burst
-        );
+fn totals(findings: &Findings, problems: &LineProblems) -> Vec<(u64, &'static str)> {
+    let mut totals = vec![(findings.calls, "calls"), (findings.refused, "refused")];
+    if let Some(count) = findings.newly_refused {
+        totals.push((count, "newly refused"));
     }
-    if limits.is_empty() {
-        limits
-    } else {
-        format!("limits: # suggested, at three times the busiest ordinary caller\n{limits}")
-    }
+    let warnings = [
+        (findings.unmatched, "met no limit on callers"),
+        (problems.unreadable, "lines unreadable"),
+        (problems.late, "lines far out of order"),
+    ];
+    totals.extend(warnings.into_iter().filter(|(count, _)| *count > 0));
+    totals
+}
+
+fn to_the_second(time: Micros) -> String {
+    format!("{:.0}", timestamp(time))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::formats::{Entry, Fields};
+use super::entry::Entry;
+use super::fields::Fields;
 use crate::engine::{self, Context, Decision, PendingDecision, Request, Serial, Ticket, Who};
 use crate::policy::{Domain, Overrides, Policy};
 use crate::secret::Secret;

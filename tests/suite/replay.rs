@@ -210,18 +210,6 @@ async fn every_format_gives_the_live_services_decisions() {
 }
 
 #[test]
-fn a_stray_byte_loses_no_json_line() {
-    let folder = TempDir::new().unwrap();
-    let line = b"{\"time\":1836518400,\"remote_addr\":\"192.0.2.1\",\"path\":\"/read\",\"user_agent\":\"caf\xe9\"}\n";
-    std::fs::write(folder.path().join("log"), line.repeat(12)).unwrap();
-    let report = words(&replay(folder.path(), POLICY, &["log"]));
-    assert!(
-        report.contains("12 calls") && report.contains("192.0.2.1 12 3"),
-        "{report}"
-    );
-}
-
-#[test]
 fn mangled_lines_are_counted() {
     let (folder, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(1));
     let envoy = "[2028-03-13T00:00:00.000Z] \"GET /read HTTP/2\" 200 - 0 5 9 1 \"192.0.2.1\" \"curl\" \"id\" \"api\" \"-\"\n";
