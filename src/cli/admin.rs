@@ -6,8 +6,9 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::Outcome;
-use super::target::Target;
+use super::admin_client::AdminClient;
+use super::arguments::{attribute, json_object};
+use super::result::CommandResult;
 use crate::policy::{AttributeType, KeyDigest};
 
 #[derive(Args)]
@@ -18,9 +19,9 @@ pub struct Expiry {
 }
 
 #[derive(Args)]
-pub struct Remote<C: Subcommand> {
+pub struct WithClient<C: Subcommand> {
     #[command(flatten)]
-    target: Target,
+    client: AdminClient,
     #[command(subcommand)]
     command: C,
 }
@@ -31,14 +32,14 @@ pub enum Command {
     Tenant {
         tenant: String,
         #[command(flatten)]
-        target: Target,
+        client: AdminClient,
     },
     /// Give a tenant other figures for a limit
-    Override(Remote<OverrideCommand>),
+    Override(WithClient<OverrideCommand>),
     /// Put a tenant on a plan
-    Plan(Remote<PlanCommand>),
+    Plan(WithClient<PlanCommand>),
     /// Map API keys to tenants
-    Key(Remote<KeyCommand>),
+    Key(WithClient<KeyCommand>),
     /// Show one tenant's usage, or export the quota usage of all
     Usage {
         tenant: Option<String>,
@@ -49,18 +50,18 @@ pub enum Command {
         #[arg(long, conflicts_with = "tenant")]
         csv: bool,
         #[command(flatten)]
-        target: Target,
+        client: AdminClient,
     },
     /// Empty a caller's counters
     Reset {
         /// Attributes, as in tenant=acme
-        #[arg(value_name = "KEY=VALUE", value_parser = super::attribute)]
+        #[arg(value_name = "KEY=VALUE", value_parser = attribute)]
         attributes: Vec<(String, String)>,
         /// Only this limit
         #[arg(long)]
         limit: Option<String>,
         #[command(flatten)]
-        target: Target,
+        client: AdminClient,
     },
 }
 
@@ -122,138 +123,147 @@ pub enum KeyCommand {
     },
 }
 
-pub async fn run(command: Command) -> Outcome {
+pub async fn run(command: Command) -> CommandResult {
     match command {
-        Command::Tenant { tenant, target } => {
-            target.call(Method::GET, &["tenants", &tenant], None).await
-        }
-        Command::Override(Remote { target, command }) => match command {
-            OverrideCommand::Set {
-                tenant,
-                limit,
-                value,
-                expiry,
-            } => {
-                let body = expiry.onto(json!({ "value": yaml_serde::from_str::<Value>(&value)? }));
-                target
-                    .call(
-                        Method::PUT,
-                        &["tenants", &tenant, "overrides", &limit],
-                        Some(body),
-                    )
-                    .await
-            }
-            OverrideCommand::Remove { tenant, limit } => {
-                target
-                    .call(
-                        Method::DELETE,
-                        &["tenants", &tenant, "overrides", &limit],
-                        None,
-                    )
-                    .await
-            }
-        },
-        Command::Plan(Remote { target, command }) => match command {
-            PlanCommand::Set {
-                tenant,
-                plan,
-                time_zone,
-                billing_day,
-                expiry,
-            } => {
-                let body = expiry.onto(
-                    json!({ "plan": plan, "time_zone": time_zone, "billing_day": billing_day }),
-                );
-                target
-                    .call(Method::PUT, &["tenants", &tenant, "plan"], Some(body))
-                    .await
-            }
-            PlanCommand::Remove { tenant } => {
-                target
-                    .call(Method::DELETE, &["tenants", &tenant, "plan"], None)
-                    .await
-            }
-        },
-        Command::Key(Remote { target, command }) => {
-            match command {
-                KeyCommand::Digest => Ok(writeln!(io::stdout(), "{}", digest_of_input()?)?),
-                KeyCommand::Set {
-                    tenant,
-                    digest,
-                    plan,
-                    revoked,
-                    expiry,
-                } => {
-                    let digest = digest.map_or_else(digest_of_input, Ok)?;
-                    let key = expiry.onto(json!({ "digest": digest, "tenant": tenant, "plan": plan, "revoked": revoked }));
-                    target
-                        .call(Method::POST, &["keys"], Some(json!([key])))
-                        .await
-                }
-                KeyCommand::Remove { digest } => {
-                    let digest = digest.map_or_else(digest_of_input, Ok)?;
-                    target
-                        .call(Method::DELETE, &["keys", &digest.to_string()], None)
-                        .await
-                }
-            }
-        }
-        Command::Usage {
-            tenant: Some(tenant),
-            target,
-            ..
-        } => {
-            target
-                .call(Method::GET, &["tenants", &tenant, "usage"], None)
+        Command::Tenant { tenant, client } => {
+            client
+                .send_and_print(Method::GET, &["tenants", &tenant], None)
                 .await
         }
+        Command::Override(WithClient { client, command }) => run_override(&client, command).await,
+        Command::Plan(WithClient { client, command }) => run_plan(&client, command).await,
+        Command::Key(WithClient { client, command }) => run_key(&client, command).await,
         Command::Usage {
-            tenant: None,
+            tenant,
             last,
             csv,
-            target,
-        } => {
-            let query = [
-                ("period", if last { "last" } else { "current" }),
-                ("format", if csv { "csv" } else { "json" }),
-            ];
-            let mut export = target
-                .send(target.request(Method::GET, &["usage"]).await?.query(&query))
-                .await?;
-            while let Some(part) = export.chunk().await? {
-                io::stdout().write_all(&part)?;
+            client,
+        } => match tenant {
+            Some(tenant) => {
+                let path = ["tenants", &tenant, "usage"];
+                client.send_and_print(Method::GET, &path, None).await
             }
-            Ok(())
-        }
+            None => {
+                let period = if last { "last" } else { "current" };
+                let format = if csv { "csv" } else { "json" };
+                export_usage(&client, period, format).await
+            }
+        },
         Command::Reset {
             attributes,
             limit,
-            target,
+            client,
         } => {
-            let body = json!({ "attributes": super::as_object(attributes)?, "limit": limit });
-            target.call(Method::POST, &["reset"], Some(body)).await
+            let body = json!({ "attributes": json_object(attributes)?, "limit": limit });
+            client
+                .send_and_print(Method::POST, &["reset"], Some(body))
+                .await
         }
     }
 }
 
-/// A key on the command line would stay in the shell's history.
-fn digest_of_input() -> io::Result<KeyDigest> {
-    let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
-    match &*AttributeType::Key.normalise(line.as_bytes()) {
-        b"" => Err(io::Error::other("there is no key on standard input")),
-        key => Ok(KeyDigest::of(key)),
+async fn run_override(client: &AdminClient, command: OverrideCommand) -> CommandResult {
+    match command {
+        OverrideCommand::Set {
+            tenant,
+            limit,
+            value,
+            expiry,
+        } => {
+            let value: Value = yaml_serde::from_str(&value)?;
+            let body = expiry.added_to(json!({ "value": value }));
+            let path = ["tenants", &tenant, "overrides", &limit];
+            client.send_and_print(Method::PUT, &path, Some(body)).await
+        }
+        OverrideCommand::Remove { tenant, limit } => {
+            let path = ["tenants", &tenant, "overrides", &limit];
+            client.send_and_print(Method::DELETE, &path, None).await
+        }
     }
 }
 
+async fn run_plan(client: &AdminClient, command: PlanCommand) -> CommandResult {
+    match command {
+        PlanCommand::Set {
+            tenant,
+            plan,
+            time_zone,
+            billing_day,
+            expiry,
+        } => {
+            let body = json!({ "plan": plan, "time_zone": time_zone, "billing_day": billing_day });
+            let body = expiry.added_to(body);
+            let path = ["tenants", &tenant, "plan"];
+            client.send_and_print(Method::PUT, &path, Some(body)).await
+        }
+        PlanCommand::Remove { tenant } => {
+            let path = ["tenants", &tenant, "plan"];
+            client.send_and_print(Method::DELETE, &path, None).await
+        }
+    }
+}
+
+async fn run_key(client: &AdminClient, command: KeyCommand) -> CommandResult {
+    match command {
+        KeyCommand::Digest => {
+            writeln!(io::stdout(), "{}", digest_of_input()?)?;
+            Ok(())
+        }
+        KeyCommand::Set {
+            tenant,
+            digest,
+            plan,
+            revoked,
+            expiry,
+        } => {
+            let digest = digest.map_or_else(digest_of_input, Ok)?;
+            let key =
+                json!({ "digest": digest, "tenant": tenant, "plan": plan, "revoked": revoked });
+            let body = json!([expiry.added_to(key)]);
+            client
+                .send_and_print(Method::POST, &["keys"], Some(body))
+                .await
+        }
+        KeyCommand::Remove { digest } => {
+            let digest = digest.map_or_else(digest_of_input, Ok)?;
+            let path = ["keys", &digest.to_string()];
+            client.send_and_print(Method::DELETE, &path, None).await
+        }
+    }
+}
+
+/// Prints the export as it arrives, since it may be too large to hold.
+async fn export_usage(client: &AdminClient, period: &str, format: &str) -> CommandResult {
+    let request = client.request(Method::GET, &["usage"]).await?;
+    let request = request.query(&[("period", period), ("format", format)]);
+    let mut export = client.send(request).await?;
+    while let Some(chunk) = export.chunk().await? {
+        io::stdout().write_all(&chunk)?;
+    }
+    Ok(())
+}
+
+/// Keys are read from standard input, because one on the command line would stay in the shell's history.
+fn digest_of_input() -> io::Result<KeyDigest> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let key = AttributeType::Key.normalise(line.as_bytes());
+    if key.is_empty() {
+        return Err(io::Error::other("there is no key on standard input"));
+    }
+    Ok(KeyDigest::of(&key))
+}
+
 impl Expiry {
-    fn onto(self, mut body: Value) -> Value {
+    fn added_to(self, mut body: Value) -> Value {
         if let Some(when) = self.expires {
-            body[if when.contains('-') {
+            // A time has dashes in its date, and a span has none.
+            let member = if when.contains('-') {
                 "expires_at"
             } else {
                 "expires_in"
-            }] = when.clone().into();
+            };
+            body[member] = when.into();
         }
         body
     }

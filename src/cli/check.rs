@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::result::CommandResult;
 use crate::compat::{DescriptorSettings, Ruleset};
 use crate::policy::Files;
 
@@ -25,7 +25,7 @@ pub fn run(
         every_file,
         merge_domains,
     }: Options,
-) -> Outcome {
+) -> CommandResult {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let settings = DescriptorSettings {

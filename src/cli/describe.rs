@@ -1,50 +1,55 @@
-//! `weir describe`: the limits that callers may know about, for an API's own docs.
+//! `weir describe`: the limits that callers may know about, as Markdown for an API's own docs.
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::Outcome;
+use super::domain::NO_OWN_DOMAIN;
+use super::result::CommandResult;
 use crate::policy::{Domain, Kind, Limit, Policy, Unit};
 
-pub fn run(path: &Path) -> Outcome {
-    let (policy, mut out) = (Policy::load(path, Default::default())?, io::stdout().lock());
+pub fn run(path: &Path) -> CommandResult {
+    let policy = Policy::load(path, Default::default())?;
     if policy.domains().next().is_none() {
-        return Err(super::NO_OWN_DOMAIN.into());
+        return Err(NO_OWN_DOMAIN.into());
     }
+    let mut out = io::stdout().lock();
     for domain in policy.domains() {
-        let headings = ["Limit", "Counts", "For each", "Routes", "Default"]
-            .into_iter()
-            .chain(domain.plans().map(|plan| &*plan.name));
-        let headings: Vec<_> = headings.map(String::from).collect();
-        writeln!(
-            out,
-            "## Rate limits of {}\n\n{}\n|{}",
-            escaped(&domain.name),
-            row(&headings),
-            "---|".repeat(headings.len())
-        )?;
-        for limit in domain
-            .limits()
-            .filter(|limit| limit.is_public() && limit.allowance.kind != Kind::Deny)
-        {
-            writeln!(out, "{}", row(&cells(domain, limit)))?;
-        }
-        if domain.routes().any(|route| route.cost != 1) {
-            writeln!(
-                out,
-                "\nA call costs 1, but on these routes:\n\n| Route | Cost |\n|---|---|"
-            )?;
-        }
-        for route in domain.routes().filter(|route| route.cost != 1) {
-            writeln!(
-                out,
-                "{}",
-                row(&[route.name.clone(), route.cost.to_string()])
-            )?;
-        }
+        writeln!(out, "## Rate limits of {}\n", escaped(&domain.name))?;
+        write_limits(&mut out, domain)?;
+        write_costs(&mut out, domain)?;
         writeln!(out)?;
     }
     Ok(())
+}
+
+fn write_limits(out: &mut impl Write, domain: &Domain) -> io::Result<()> {
+    let mut headings = vec!["Limit", "Counts", "For each", "Routes", "Default"];
+    headings.extend(domain.plans().map(|plan| &*plan.name));
+    write_headings(out, &headings)?;
+    for limit in domain.limits() {
+        if limit.is_public() && limit.allowance.kind != Kind::Deny {
+            writeln!(out, "{}", row(&cells(domain, limit)))?;
+        }
+    }
+    Ok(())
+}
+
+fn write_costs(out: &mut impl Write, domain: &Domain) -> io::Result<()> {
+    let routes: Vec<_> = domain.routes().filter(|route| route.cost != 1).collect();
+    if routes.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\nA call costs 1, but on these routes:\n")?;
+    write_headings(out, &["Route", "Cost"])?;
+    for route in routes {
+        writeln!(out, "{}", row(&[&route.name, &route.cost.to_string()]))?;
+    }
+    Ok(())
+}
+
+fn write_headings(out: &mut impl Write, headings: &[&str]) -> io::Result<()> {
+    writeln!(out, "{}", row(headings))?;
+    writeln!(out, "|{}", "---|".repeat(headings.len()))
 }
 
 fn cells(domain: &Domain, limit: &Limit) -> Vec<String> {
@@ -54,54 +59,62 @@ fn cells(domain: &Domain, limit: &Limit) -> Vec<String> {
         Unit::Attribute(id) => domain.schema.name(id),
     };
     let per: Vec<_> = limit.per.iter().map(|id| domain.schema.name(*id)).collect();
-    let routes: Vec<_> = limit
+    let mut cells = vec![
+        limit.name.clone(),
+        unit.into_owned(),
+        per.join(" and "),
+        routes_cell(domain, limit),
+        limit.allowance.to_string(),
+    ];
+    for plan in domain.plans() {
+        let change = plan.limits.of(limit);
+        let adjusted = change.and_then(|change| limit.allowance.adjusted(change).ok());
+        cells.push(adjusted.unwrap_or(limit.allowance).to_string());
+    }
+    cells
+}
+
+fn routes_cell(domain: &Domain, limit: &Limit) -> String {
+    let names: Vec<_> = limit
         .routes
         .iter()
         .map(|index| &*domain.route(*index).name)
         .collect();
-    // Conditions can name customers, so they are not spelt out.
-    let is_conditional = limit.when.is_some() || limit.unless.is_some() || limit.outcome.is_some();
-    let routes = if routes.is_empty() {
+    let mut cell = if names.is_empty() {
         "all".into()
     } else {
-        routes.join(", ")
-    } + if is_conditional { " (some calls)" } else { "" };
-    let by_plan = domain.plans().map(|plan| {
-        plan.limits
-            .of(limit)
-            .and_then(|change| limit.allowance.adjusted(change).ok())
-            .unwrap_or(limit.allowance)
-    });
-    let allowances = [limit.allowance]
-        .into_iter()
-        .chain(by_plan)
-        .map(|allowance| allowance.to_string());
-    [
-        limit.name.clone(),
-        unit.into_owned(),
-        per.join(" and "),
-        routes,
-    ]
-    .into_iter()
-    .chain(allowances)
-    .collect()
+        names.join(", ")
+    };
+    // Conditions can name customers, so they are not spelt out.
+    if limit.when.is_some() || limit.unless.is_some() || limit.outcome.is_some() {
+        cell += " (some calls)";
+    }
+    cell
 }
 
-fn row(cells: &[String]) -> String {
-    cells
-        .iter()
-        .fold("|".into(), |row, cell| format!("{row} {} |", escaped(cell)))
+fn row(cells: &[impl AsRef<str>]) -> String {
+    let cells: Vec<_> = cells.iter().map(|cell| escaped(cell.as_ref())).collect();
+    format!("| {} |", cells.join(" | "))
 }
 
+/// Keeps a name from being read as Markdown or HTML, or from ending its table's row.
 fn escaped(text: &str) -> String {
-    text.chars()
-        .filter(|c| !c.is_control())
-        .flat_map(|c| {
-            "\\`*_[]<>|&~"
-                .contains(c)
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        })
-        .collect()
+    let mut escaped = String::new();
+    for character in text.chars().filter(|character| !character.is_control()) {
+        if r"\`*_[]<>|&~".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_text_within_their_cells() {
+        assert_eq!(row(&["a|b\n", "<i>*c*", ""]), r"| a\|b | \<i\>\*c\* |  |");
+    }
 }

@@ -1,61 +1,62 @@
-//! `weir explain`.
+//! `weir explain`: shows which limits apply to a call, by a policy file or by a running weir.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::target::Target;
-use super::{Outcome, chosen_domain, offline_limiter};
+use super::admin_client::AdminClient;
+use super::arguments::{attribute, json_object};
+use super::domain::chosen_domain;
+use super::offline::offline_limiter;
+use super::result::CommandResult;
 use crate::console;
-use crate::engine::{self, Request};
+use crate::engine::{self, Explanation, Request};
 use crate::policy::Policy;
 use crate::time::Clock;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Attributes, as in tenant=acme path=/v1/login
-    #[arg(value_name = "KEY=VALUE", value_parser = super::attribute)]
+    #[arg(value_name = "KEY=VALUE", value_parser = attribute)]
     attributes: Vec<(String, String)>,
     /// Ask this policy instead of a running weir
     #[arg(long, value_name = "PATH")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    client: AdminClient,
 }
 
-pub async fn run(
-    Options {
-        attributes,
-        config,
-        target,
-    }: Options,
-) -> Outcome {
-    let explanation = match config {
-        Some(path) => {
-            let limiter = offline_limiter(
-                Policy::load(&path, Default::default())?.into(),
-                Clock::system(),
-            )
-            .await?;
-            let domain = chosen_domain(limiter.policy(), target.domain.as_deref(), "--domain")?;
-            let request = Request::with(
-                &domain.name,
-                attributes.iter().map(|(key, value)| (key, value)),
-            );
-            limiter.look(|context| engine::explain(context, domain, &request))?
-        }
-        None => {
-            let call = json!({ "attributes": super::as_object(attributes)? });
-            let request = target.request(reqwest::Method::POST, &["explain"]).await?;
-            target.send(request.json(&call)).await?.json().await?
-        }
+pub async fn run(options: Options) -> CommandResult {
+    let explanation = match &options.config {
+        Some(path) => ask_policy(path, &options).await?,
+        None => ask_server(options).await?,
     };
-    for table in console::explanation(&explanation)
-        .iter()
-        .filter(|table| !table.is_empty())
-    {
-        writeln!(io::stdout(), "{table}")?;
+    for table in console::explanation(&explanation) {
+        if !table.is_empty() {
+            writeln!(io::stdout(), "{table}")?;
+        }
     }
     Ok(())
+}
+
+async fn ask_policy(path: &Path, options: &Options) -> CommandResult<Explanation> {
+    let policy = Policy::load(path, Default::default())?;
+    let limiter = offline_limiter(policy.into(), Clock::system()).await?;
+    let domain = chosen_domain(
+        limiter.policy(),
+        options.client.domain.as_deref(),
+        "--domain",
+    )?;
+    let attributes = options.attributes.iter().map(|(key, value)| (key, value));
+    let request = Request::with(&domain.name, attributes);
+    Ok(limiter.look(|context| engine::explain(context, domain, &request))?)
+}
+
+async fn ask_server(options: Options) -> CommandResult<Explanation> {
+    let client = options.client;
+    let body = json!({ "attributes": json_object(options.attributes)? });
+    let request = client.request(reqwest::Method::POST, &["explain"]).await?;
+    let answer = client.send(request.json(&body)).await?;
+    Ok(answer.json().await?)
 }

@@ -1,25 +1,28 @@
-//! `weir init`.
+//! `weir init`: writes a starter policy, and the schema that lets an editor check it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::Outcome;
+use super::result::CommandResult;
 
-pub fn run(folder: &Path) -> Outcome {
+const STARTER: &[u8] = include_bytes!("../../config/starter.yaml");
+const SCHEMA: &[u8] = include_bytes!("../../config/schema.json");
+
+pub fn run(folder: &Path) -> CommandResult {
     let policy = folder.join("policy.yaml");
-    let write = || {
-        fs::create_dir_all(folder)?;
-        File::create_new(&policy)?.write_all(include_bytes!("../../config/starter.yaml"))?;
-        fs::write(
-            folder.join("weir.schema.json"),
-            include_bytes!("../../config/schema.json"),
-        )
-    };
-    write().map_err(|error| format!("{}: {error}", policy.display()))?;
-    Ok(writeln!(
+    let shown = policy.display();
+    write_files(folder, &policy).map_err(|error| format!("{shown}: {error}"))?;
+    writeln!(
         io::stdout(),
-        "wrote {0}; serve it with: weir serve --config {0}",
-        policy.display()
-    )?)
+        "wrote {shown}; serve it with: weir serve --config {shown}"
+    )?;
+    Ok(())
+}
+
+/// A policy that is already there is an error, and is never overwritten.
+fn write_files(folder: &Path, policy: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    File::create_new(policy)?.write_all(STARTER)?;
+    fs::write(folder.join("weir.schema.json"), SCHEMA)
 }

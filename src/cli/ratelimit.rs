@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use http::HeaderName;
 
-use crate::cli::{address, attribute};
+use crate::cli::arguments::{address, attribute};
 use crate::compat::{DescriptorSettings, Mapper, Probes, Statsd, XdsSettings};
 use crate::policy::{OnFailure, Span};
 use crate::server::Settings;

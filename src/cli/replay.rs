@@ -4,7 +4,9 @@ use std::fs;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use super::{Outcome, chosen_domain};
+use super::arguments::attribute;
+use super::domain::chosen_domain;
+use super::result::CommandResult;
 use crate::policy::Policy;
 use crate::replay::{Fields, Findings, Logs, Report, Simulation, Verdict};
 
@@ -21,7 +23,7 @@ pub struct Options {
     #[arg(long, env = "WEIR_DOMAIN")]
     domain: Option<String>,
     /// Take an attribute from a field of the log, as in tenant=user
-    #[arg(long = "field", value_name = "ATTRIBUTE=FIELD", value_parser = super::attribute)]
+    #[arg(long = "field", value_name = "ATTRIBUTE=FIELD", value_parser = attribute)]
     fields: Vec<(String, String)>,
     /// The policy that it would replace, to show who is newly refused
     #[arg(long, value_name = "POLICY")]
@@ -31,7 +33,7 @@ pub struct Options {
     html: Option<PathBuf>,
 }
 
-pub fn run(options: Options) -> Outcome {
+pub fn run(options: Options) -> CommandResult {
     let policy = Policy::load(&options.policy, Default::default())?;
     let baseline_policy = match &options.against {
         Some(path) => Some(Policy::load(path, Default::default())?),

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use clap::Args;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::arguments::address;
 use super::ratelimit::{DescriptorOptions, OutputOptions, XdsOptions};
+use super::result::CommandResult;
 use super::store::StoreOptions;
-use super::{Outcome, address};
 use crate::compat::{DescriptorSettings, Ruleset, Xds};
 use crate::limiter::DEFAULT_MAX_HELD;
 use crate::policy::{Files, Span};
@@ -144,7 +145,7 @@ enum Origin {
 }
 
 /// `ignored` names variables that were set and no longer matter.
-pub async fn run(options: Options, ignored: &[String]) -> Outcome {
+pub async fn run(options: Options, ignored: &[String]) -> CommandResult {
     start_logging(&options.log, options.log_format)?;
     if !ignored.is_empty() {
         tracing::warn!(

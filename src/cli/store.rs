@@ -87,7 +87,8 @@ pub struct StoreOptions {
     max_keys: usize,
 }
 
-fn about(flag: &str) -> impl Fn(io::Error) -> io::Error {
+/// Makes an error name the flag that it is about.
+fn blame(flag: &str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("{flag}: {error}"))
 }
 
@@ -96,12 +97,12 @@ impl StoreOptions {
         let secret = self
             .secret_file
             .map(|path| fs::read(path).and_then(|text| Secret::from_text(&text)));
-        let secret = secret.transpose().map_err(about("--secret-file"))?;
+        let secret = secret.transpose().map_err(blame("--secret-file"))?;
         let Some(url) = &self.redis else {
             let store = match &self.state_file {
                 Some(path) => {
                     MemoryStore::with_state_file(path, secret, Clock::system(), self.max_keys)
-                        .map_err(about("--state-file"))?
+                        .map_err(blame("--state-file"))?
                 }
                 None => {
                     tracing::info!(
@@ -117,7 +118,7 @@ impl StoreOptions {
             return Ok(Backend::Memory(Arc::new(store)));
         };
 
-        let mut config = RedisConfig::new(url, self.max_keys).map_err(about("--redis"))?;
+        let mut config = RedisConfig::new(url, self.max_keys).map_err(blame("--redis"))?;
         config.secret = secret;
         config.prefix = self.redis_prefix;
         config.timeout = self.redis_timeout.into();
@@ -140,7 +141,7 @@ impl StoreOptions {
                 ));
             }
         }
-        config.check().map_err(about("--redis"))?;
+        config.check().map_err(blame("--redis"))?;
         Ok(Backend::Redis(Box::new(config)))
     }
 }
