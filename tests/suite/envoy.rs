@@ -5,8 +5,9 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::support::client::Answer;
+use crate::support::client::{Answer, Client};
 use crate::support::envoy::{Gateway, token};
 use crate::support::{project_file, within};
 
@@ -26,6 +27,7 @@ limits:
   - { name: item, per: item, window: 2/h }
   - { name: anonymous, per: remote_address, unless: { tenant: { present: true } }, window: 4/h }";
 
+/// Sends the same request several times, one after another.
 async fn statuses(gateway: &Gateway, calls: usize, line: &str, tenant: Option<&str>) -> Vec<u16> {
     let mut statuses = Vec::new();
     for _ in 0..calls {
@@ -34,13 +36,23 @@ async fn statuses(gateway: &Gateway, calls: usize, line: &str, tenant: Option<&s
     statuses
 }
 
+/// What the `RateLimit` header says is left of a limit.
+fn remaining(answer: &Answer, limit: &str) -> u64 {
+    let header = answer.header("ratelimit").unwrap();
+    let (_, rest) = header.split_once(&format!("\"{limit}\";r=")).unwrap();
+    let (figure, _) = rest.split_once(';').unwrap();
+    figure.parse().unwrap()
+}
+
 #[tokio::test]
 async fn passes_and_refusals_carry_their_headers() {
     let gateway = Gateway::start(FILE, POLICY).await;
     let passed = gateway.send("GET /", Some("acme")).await;
+    assert_eq!(passed.status, 200);
+    assert_eq!(passed.text, "from the app");
     assert_eq!(
-        (passed.status, &*passed.text, passed.header("content-type")),
-        (200, "from the app", Some("text/plain; charset=utf-8"))
+        passed.header("content-type"),
+        Some("text/plain; charset=utf-8")
     );
     assert_eq!(
         passed.header("ratelimit-policy"),
@@ -53,25 +65,16 @@ async fn passes_and_refusals_carry_their_headers() {
         [200, 200, 200, 200, 200, 429]
     );
     let refused = gateway.send("GET /", Some("acme")).await;
+    assert_eq!(refused.refusal(), (429, "rate", "hourly"));
     assert_eq!(
-        (refused.refusal(), refused.header("content-type")),
-        ((429, "rate", "hourly"), Some("application/problem+json"))
+        refused.header("content-type"),
+        Some("application/problem+json")
     );
     assert!((3590..=3660).contains(&refused.retry_after().unwrap()));
-    assert!(
-        refused
-            .header("ratelimit")
-            .unwrap()
-            .starts_with(r#""hourly";r=0;t="#)
-    );
+    assert_eq!(remaining(&refused, "hourly"), 0);
     for replica in &gateway.replicas {
-        assert!(
-            crate::support::client::Client::of(replica)
-                .metric("weir_decisions_total")
-                .await
-                > 0.0,
-            "both replicas serve"
-        );
+        let decisions = Client::of(replica).metric("weir_decisions_total").await;
+        assert!(decisions > 0.0, "both replicas serve");
     }
 
     assert_eq!(
@@ -98,16 +101,10 @@ async fn a_slot_is_freed_when_the_stream_ends() {
     leaver.abort();
     gateway.until_finished(2).await;
 
-    // Neither the refusal nor the hang-up led to a call that was taken for a request.
+    // Three requests count, this one included. The refusal does not, and no finish was taken for one.
     let last = gateway.send("GET /slow", Some("acme")).await;
-    assert!(
-        last.passed()
-            && last
-                .header("ratelimit")
-                .unwrap()
-                .starts_with(r#""hourly";r=3;"#),
-        "{last:?}"
-    );
+    assert_eq!(last.status, 200);
+    assert_eq!(remaining(&last, "hourly"), 3);
     assert_eq!(gateway.metric("weir_decisions_total").await, 4.0);
 }
 
@@ -124,65 +121,60 @@ async fn forged_headers_gain_nothing() {
             "x-tenant",
             "weir.ticket",
         ];
-        let request = forged
-            .iter()
-            .fold(gateway.request("GET /", None), |request, name| {
-                request.header(*name, format!("203.0.113.{attempt}"))
-            });
+        let mut request = gateway.request("GET /", None);
+        for name in forged {
+            request = request.header(name, format!("203.0.113.{attempt}"));
+        }
         statuses.push(Answer::to(request).await.status);
     }
     assert_eq!(statuses, [200, 200, 200, 200, 429, 429]);
+
+    let forged_token = token("acme", b"not the issuer's key");
+    let request = gateway.request("GET /", None).bearer_auth(forged_token);
+    assert_eq!(Answer::to(request).await.status, 401);
+}
+
+/// Sends a request three times as raw bytes, since an HTTP client would refuse or escape them.
+async fn statuses_of_raw(gateway: &Gateway, request: &[u8]) -> Vec<String> {
+    let address = gateway.url.trim_start_matches("http://");
+    let mut statuses = Vec::new();
+    for _ in 0..3 {
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        socket.write_all(request).await.unwrap();
+        let mut start = [0; "HTTP/1.1 200".len()];
+        socket.read_exact(&mut start).await.unwrap();
+        let status = &start["HTTP/1.1 ".len()..];
+        statuses.push(String::from_utf8_lossy(status).into_owned());
+    }
+    statuses
+}
+
+#[tokio::test]
+async fn a_path_that_is_not_utf8_is_counted() {
+    let gateway = Gateway::start(FILE, POLICY).await;
+    let request = b"GET /items/%FF HTTP/1.1\r\nhost: api\r\n\r\n";
     assert_eq!(
-        Answer::to(
-            gateway
-                .request("GET /", None)
-                .bearer_auth(token("acme", b"not the issuer's key"))
-        )
-        .await
-        .status,
-        401
+        statuses_of_raw(&gateway, request).await,
+        ["200", "200", "429"]
     );
 }
 
 #[tokio::test]
-async fn a_byte_that_is_not_utf8_is_counted() {
+async fn a_header_that_is_not_utf8_is_counted() {
     // The shipped file sends no free-form header, so this test has it send one in place of the path.
-    for (header, target) in [
-        (None, &b"/items/%FF"[..]),
-        (Some(&b"x-item: \xff\r\n"[..]), b"/"),
-    ] {
-        let changes = [(
-            r#"header_name: ":path", descriptor_key: path"#,
-            "header_name: x-item, descriptor_key: item".to_owned(),
-        )];
-        let gateway =
-            Gateway::start_changed(FILE, POLICY, if header.is_some() { &changes } else { &[] })
-                .await;
-        let mut statuses = Vec::new();
-        for _ in 0..3 {
-            let mut socket =
-                tokio::net::TcpStream::connect(gateway.url.trim_start_matches("http://"))
-                    .await
-                    .unwrap();
-            let request = [
-                b"GET ",
-                target,
-                b" HTTP/1.1\r\nhost: api\r\n",
-                header.unwrap_or_default(),
-                b"\r\n",
-            ];
-            socket.write_all(&request.concat()).await.unwrap();
-            let mut start = [0; 12];
-            socket.read_exact(&mut start).await.unwrap();
-            statuses.push(String::from_utf8_lossy(&start[9..]).into_owned());
-        }
-        assert_eq!(statuses, ["200", "200", "429"]);
-    }
+    let path = r#"header_name: ":path", descriptor_key: path"#;
+    let header = "header_name: x-item, descriptor_key: item".to_owned();
+    let gateway = Gateway::start_changed(FILE, POLICY, &[(path, header)]).await;
+    let request = b"GET / HTTP/1.1\r\nhost: api\r\nx-item: \xff\r\n\r\n";
+    assert_eq!(
+        statuses_of_raw(&gateway, request).await,
+        ["200", "200", "429"]
+    );
 }
 
 #[tokio::test]
-async fn routes_fail_open_or_closed() {
-    let mut gateway = Gateway::start(FILE, POLICY).await;
+async fn routes_fail_open_or_closed_when_redis_is_down() {
+    let gateway = Gateway::start(FILE, POLICY).await;
     gateway.redis.process.signal(Signal::STOP);
     // Each of the two replicas admits half of the 6.
     assert_eq!(
@@ -190,20 +182,22 @@ async fn routes_fail_open_or_closed() {
         [200, 200, 200, 200, 200, 200, 429, 429]
     );
     let closed = gateway.send("POST /v1/login", Some("birch")).await;
-    assert_eq!(
-        (closed.refusal(), closed.retry_after()),
-        ((503, "store_failure", ""), Some(1))
-    );
+    assert_eq!(closed.refusal(), (503, "store_failure", ""));
+    assert_eq!(closed.retry_after(), Some(1));
+
     gateway.redis.process.signal(Signal::CONT);
     within(5, "the closed route opens", async || {
         gateway.send("POST /v1/login", Some("birch")).await.passed()
     })
     .await;
+}
 
-    gateway
-        .replicas
-        .iter_mut()
-        .for_each(|replica| replica.process.kill());
+#[tokio::test]
+async fn routes_fail_open_or_closed_when_weir_is_down() {
+    let mut gateway = Gateway::start(FILE, POLICY).await;
+    for replica in &mut gateway.replicas {
+        replica.process.kill();
+    }
     assert_eq!(gateway.send("GET /", Some("acme")).await.status, 200);
     for path in [
         "/v1/login",
@@ -216,11 +210,8 @@ async fn routes_fail_open_or_closed() {
         "/v1/%20login",
         "/v1/payments/p1",
     ] {
-        let status = gateway
-            .send(&format!("POST {path}"), Some("birch"))
-            .await
-            .status;
-        assert!(status == 503 || status == 404, "{path} got {status}");
+        let answer = gateway.send(&format!("POST {path}"), Some("birch")).await;
+        assert_eq!(answer.status, 503, "{path}");
     }
 }
 
@@ -236,23 +227,8 @@ async fn the_example_policy_serves_the_example_gateway() {
         [200, 429]
     );
     let paid = gateway.send("POST /v1/payments/p1", Some("acme")).await;
-    assert!(
-        paid.header("ratelimit")
-            .unwrap()
-            .starts_with(r#""global-rate";r=1995;"#),
-        "{paid:?}"
-    );
+    assert_eq!(remaining(&paid, "global-rate"), 1_995);
     gateway.until_finished(1).await;
-}
-
-fn left(answer: &Answer, limit: &str) -> u64 {
-    let item = answer
-        .header("ratelimit")
-        .unwrap()
-        .split(&format!("\"{limit}\";r="))
-        .nth(1)
-        .unwrap();
-    item.split(';').next().unwrap().parse().unwrap()
 }
 
 #[tokio::test]
@@ -260,26 +236,21 @@ async fn tokens_are_reserved_and_settled() {
     let gateway = example().await;
     let mut spent = 0;
     // Without an amount that weir can read, the estimate of 4,000 stays.
-    for (calls, (query, counted)) in [
+    let cases = [
         ("tokens=150", 150),
         ("tokens=9000", 9_000),
         ("", 4_000),
         ("tokens=lots", 4_000),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let answer = gateway
-            .send(&format!("POST /v1/chat?{query}"), Some("birch"))
-            .await;
+    ];
+    for (calls, (query, counted)) in cases.into_iter().enumerate() {
+        let line = format!("POST /v1/chat?{query}");
+        let answer = gateway.send(&line, Some("birch")).await;
         assert_eq!(
-            (
-                left(&answer, "model-tokens"),
-                left(&answer, "global-concurrency")
-            ),
-            (2_996_000 - spent, 99),
+            remaining(&answer, "model-tokens"),
+            2_996_000 - spent,
             "{query}"
         );
+        assert_eq!(remaining(&answer, "global-concurrency"), 99, "{query}");
         gateway.until_finished(calls + 1).await;
         spent += counted;
     }
@@ -294,7 +265,7 @@ async fn tokens_are_reserved_and_settled() {
         .send("POST /v1/chat?tokens=5000000", Some("birch"))
         .await;
     assert_eq!(
-        left(&large, "model-tokens"),
+        remaining(&large, "model-tokens"),
         2_996_000 - spent - 4_000,
         "hanging up is not free"
     );
@@ -335,34 +306,25 @@ async fn only_failed_logins_count() {
 async fn shaped_calls_are_released_at_the_rate() {
     let gateway = example().await;
     let started = Instant::now();
-    let timed = async |_| {
-        (
-            gateway.send("POST /v1/exports", Some("birch")).await.status,
-            started.elapsed().as_millis(),
-        )
+    let send_and_time = async || {
+        let answer = gateway.send("POST /v1/exports", Some("birch")).await;
+        (answer.status, started.elapsed().as_millis())
     };
-    let answers = join_all((0..15).map(timed)).await;
-    let mut released: Vec<u128> = answers
-        .iter()
-        .filter(|(status, _)| *status == 200)
-        .map(|(_, after)| *after)
-        .collect();
-    released.sort_unstable();
-    assert_eq!(
-        (
-            released.len(),
-            answers.iter().filter(|(status, _)| *status == 429).count()
-        ),
-        (11, 4),
-        "{answers:?}"
-    );
-    assert!(
-        released
-            .iter()
-            .zip(0..)
-            .all(|(after, turn)| *after >= turn * 200),
-        "{released:?}"
-    );
+    let mut released_after = Vec::new();
+    for (status, milliseconds) in join_all((0..15).map(|_| send_and_time())).await {
+        if status == 200 {
+            released_after.push(milliseconds);
+        } else {
+            assert_eq!(status, 429);
+        }
+    }
+
+    // One call passes at once, and ten more have their turns within the 2 s of `max_delay`.
+    released_after.sort_unstable();
+    assert_eq!(released_after.len(), 11);
+    for (turn, milliseconds) in (0..).zip(&released_after) {
+        assert!(*milliseconds >= turn * 200, "{released_after:?}");
+    }
     assert_eq!(
         gateway.metric("weir_decisions_total result=delayed").await,
         10.0
