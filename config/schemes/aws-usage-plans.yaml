@@ -1,6 +1,6 @@
 # The shape of Amazon API Gateway's usage plans: a rate, a burst and a quota for each key, under the
 # ceilings of the account and the region. Send `api_key`, `account`, `method` and `path`. The account's
-# figures are AWS's defaults, and the others are ours.
+# figures are AWS's defaults, and the others are ours. Calls without an `account` share one.
 domain: aws
 
 routes:
@@ -10,6 +10,7 @@ routes:
 limits:
   - { name: region, rate: 50000/s, burst: 20000 }
   - { name: account, per: [account], rate: 10000/s, burst: 5000 }
+  - { name: no-account, unless: { account: { present: true } }, rate: 10000/s, burst: 5000, capacity: false }
   - { name: known-keys-only, deny: true, unless: { api_key: { present: true } } }
   - { name: key-rate, per: [api_key], rate: 10/s, burst: 20 }
   - { name: method-rate, per: [api_key, route], routes: [add-pet], rate: 2/s, burst: 5 }

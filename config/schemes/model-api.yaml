@@ -12,6 +12,10 @@ limits:
   # Buckets, which take the difference however long the call ran.
   - { name: input, per: [tenant, model], routes: [messages], rate: 40000/min, counts: input_tokens, reserve: 2000 }
   - { name: output, per: [tenant, model], routes: [messages], rate: 8000/min, counts: output_tokens, reserve: 1000 }
+  # A limit per `model` skips a call that names none, so such calls count as one more model.
+  - { name: default-requests, per: [tenant], unless: &has-model { model: { present: true } }, rate: 50/min }
+  - { name: default-input, per: [tenant], routes: [messages], unless: *has-model, rate: 40000/min, counts: input_tokens, reserve: 2000 }
+  - { name: default-output, per: [tenant], routes: [messages], unless: *has-model, rate: 8000/min, counts: output_tokens, reserve: 1000 }
   - name: monthly
     per: [tenant]
     routes: [messages]
@@ -28,5 +32,8 @@ plans:
     streams: 200
     input: 800000/min
     output: 160000/min
+    default-requests: 2000/min
+    default-input: 800000/min
+    default-output: 160000/min
     monthly: { quota: 500000000/month, overage: 20% }
 default_plan: trial

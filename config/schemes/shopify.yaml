@@ -5,10 +5,10 @@ domain: shopify
 
 routes:
   - { name: graphql, match: "/admin/api/{version}/graphql.json" }
-  - { name: rest, match: "/admin/api/{version}/{*resource}" }
+  - { name: rest, match: "/admin/{*resource}" }
 
 limits:
-  - { name: rest, per: [app, store], routes: [rest], rate: 2/s, burst: 40 }
+  - { name: rest, per: [app, store], routes: [rest, other], rate: 2/s, burst: 40 }
   - { name: graphql, per: [app, store], routes: [graphql], rate: 100/s, burst: 2000, counts: points, reserve: 1000, max_per_call: 1000 }
 
 plans:

@@ -60,14 +60,14 @@ async fn stripe() {
     let rig = scheme("schemes/stripe").await;
     let cases = [
         (
-            "tenant=a mode=live method=POST path=/v1/other/#",
+            "tenant=a mode=live method=POST path=/v1/resource#",
             0,
             OK,
             100,
             "live",
         ),
         (
-            "tenant=a mode=sandbox method=POST path=/v1/other/#",
+            "tenant=a mode=sandbox method=POST path=/v1/resource#",
             0,
             OK,
             25,
@@ -81,7 +81,7 @@ async fn stripe() {
             "endpoint-rate",
         ),
         (
-            "tenant=c mode=live method=POST path=/v1/other/#",
+            "tenant=c mode=live method=POST path=/v1/resource#",
             0,
             None,
             50,
@@ -147,6 +147,101 @@ async fn stripe() {
             .left("reads"),
         22 * 500 - 10_001
     );
+}
+
+#[tokio::test]
+async fn stripe_limits_every_endpoint_with_or_without_a_mode() {
+    let rig = scheme("schemes/stripe").await;
+    let customer = "tenant=a method=GET path=/v1/customers/#";
+    let live_customer = &format!("{customer} mode=live");
+    let sandbox_customer = &format!("{customer} mode=sandbox");
+    let many_endpoints = "tenant=a method=GET path=/v1/resource#";
+    let sandbox_endpoints = &format!("{many_endpoints} mode=sandbox");
+    let slowly = SECOND / 10;
+    let cases = [
+        (customer, 0, OK, 25, "endpoint-rate"),
+        (live_customer, 0, OK, 25, "endpoint-rate"),
+        (customer, 0, None, 20, "endpoint-concurrency"),
+        (live_customer, 0, None, 20, "endpoint-concurrency"),
+        (
+            sandbox_customer,
+            0,
+            None,
+            20,
+            "sandbox-endpoint-concurrency",
+        ),
+        (many_endpoints, 0, None, 50, "global-concurrency"),
+        (sandbox_endpoints, slowly, None, 50, "sandbox-concurrency"),
+        ("tenant=a path=/v1/customers", 0, OK, 25, "endpoint-rate"),
+        ("tenant=a path=/short#", 0, OK, 25, "other-rate"),
+        ("tenant=a", 0, None, 20, "other-concurrency"),
+    ];
+    assert_cases(&rig, &cases).await;
+
+    // A call without a mode is live, and has no count of its own.
+    assert_eq!(until_refused(&rig, live_customer, 0, OK).await.0, 25);
+    assert_eq!(until_refused(&rig, customer, 0, OK).await.0, 0);
+    assert_eq!(until_refused(&rig, sandbox_customer, 0, OK).await.0, 25);
+}
+
+#[tokio::test]
+async fn github_limits_every_endpoint_and_describes_the_primary_limit() {
+    let rig = scheme("schemes/github").await;
+    let passed = rig.check("user=z method=GET path=/user").await;
+    assert_eq!(passed.header("x-ratelimit-limit"), Some("5000"));
+    assert_eq!(passed.header("x-ratelimit-remaining"), Some("4999"));
+    let query = rig.check("user=z method=POST path=/graphql").await;
+    assert_eq!(query.header("x-ratelimit-resource"), Some("graphql"));
+    let policies = query.header("ratelimit-policy").unwrap();
+    assert!(policies.contains(r#""graphql";q=5000;w=3600;qu="points""#));
+
+    let points = "endpoint-points";
+    let cases = [
+        ("user=a method=GET path=/orgs/#", 0, OK, 900, points),
+        ("user=a method=DELETE path=/gists/#", 0, OK, 180, points),
+        (
+            "user=a method=PUT path=/repos/o/r/pulls/#",
+            0,
+            OK,
+            180,
+            points,
+        ),
+        ("user=a", 0, OK, 900, "other-points"),
+        ("user=a method=GET path=/orgs/#", 0, None, 100, "in-flight"),
+    ];
+    let refusals = assert_cases(&rig, &cases).await;
+    for (refusal, (_, _, _, passed, _)) in refusals.iter().zip(cases) {
+        let remaining = (5000 - passed).to_string();
+        assert_eq!(refusal.header("x-ratelimit-resource"), Some("core"));
+        assert_eq!(refusal.header("x-ratelimit-remaining"), Some(&*remaining));
+    }
+}
+
+#[tokio::test]
+async fn an_unlisted_route_or_a_missing_attribute_dodges_no_other_scheme() {
+    let rig = scheme("schemes/shopify").await;
+    let cases = [
+        ("app=a store=1 path=/admin/orders.json", 0, OK, 40, "rest"),
+        ("app=a store=1 path=/unlisted", 0, OK, 40, "rest"),
+    ];
+    assert_cases(&rig, &cases).await;
+
+    let rig = scheme("schemes/model-api").await;
+    let long_prompt = "tenant=a path=/v1/messages input_tokens=15000";
+    let cases = [
+        ("tenant=a path=/v1/models", 0, OK, 50, "default-requests"),
+        ("tenant=a path=/v1/messages", 0, None, 8, "default-output"),
+        (long_prompt, 0, None, 2, "default-input"),
+    ];
+    assert_cases(&rig, &cases).await;
+
+    let rig = scheme("schemes/aws-usage-plans").await;
+    let keys = (0..6).map(|number| {
+        let digest = KeyDigest::of(format!("k{number}").as_bytes());
+        json!({ "digest": digest, "tenant": format!("t{number}"), "plan": "gold" })
+    });
+    rig.set("POST keys", keys.collect()).await;
+    assert_cases(&rig, &[("api_key=k# cost=1000", 0, OK, 5, "no-account")]).await;
 }
 
 #[tokio::test]
