@@ -1,5 +1,7 @@
 //! The answer to a call, before an interface spells it.
 
+use smallvec::SmallVec;
+
 use super::request::Invalid;
 use crate::policy::{Allowance, Domain, Limit, Plan, Route};
 use crate::store::{Key, Meter};
@@ -30,6 +32,8 @@ pub struct Decision<'p> {
     /// Set if a quota was counted for a tenant.
     pub tenant: Option<Vec<u8>>,
     pub(super) statuses: Vec<LimitStatus<'p>>,
+    /// The limits that apply to the call but have no status, because they are unlimited for this caller.
+    pub(super) unlimited: SmallVec<[&'p Limit; 4]>,
 }
 
 impl<'p> Decision<'p> {
@@ -66,6 +70,14 @@ impl<'p> Decision<'p> {
         self.statuses
             .iter()
             .filter(|each| each.limit.is_public() && !each.allowance.is_unlimited())
+    }
+
+    /// Every limit that is known to apply to the call, whether it counts, refuses or is unlimited.
+    pub fn applied_limits(&self) -> impl Iterator<Item = &'p Limit> {
+        let counted = self.statuses.iter().map(|status| status.limit);
+        let refusing = self.refusal.as_ref().and_then(|refusal| refusal.limit);
+        let unlimited = self.unlimited.iter().copied();
+        counted.chain(refusing).chain(unlimited)
     }
 
     /// Every limit that was counted, capacity and unlimited quotas too.

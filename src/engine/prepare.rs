@@ -166,6 +166,7 @@ fn fill<'p>(
         let is_quota = matches!(allowance.kind, Kind::Quota { .. });
         // An unlimited quota is still counted, for usage reports.
         if allowance.is_unlimited() && !is_quota {
+            plan.decision.unlimited.push(limit);
             continue;
         }
         if !request.will_finish
