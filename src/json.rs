@@ -1,4 +1,4 @@
-//! JSON objects as people's programs write them, read without copying.
+//! Reads flat JSON objects, such as a call's attributes or a line of a log, without copying.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,25 +9,28 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// A scalar as text, or nothing for null. A number keeps its digits, however many. A string may hold
-/// half a surrogate pair, which is how some languages pass on an end client's stray bytes.
-pub struct Text<'a>(pub Cow<'a, [u8]>);
+/// A JSON scalar as text. Null is the empty text, and a number keeps the spelling that it came in.
+///
+/// The text is bytes because a string may hold half of a surrogate pair, which is how some
+/// languages pass on an end client's stray bytes.
+pub(crate) struct Text<'a>(pub Cow<'a, [u8]>);
 
 impl<'a> Text<'a> {
+    /// Fails on an object or an array.
     pub fn of<E: Error>(value: &'a RawValue) -> Result<Self, E> {
-        Ok(Self(match value.get().as_bytes() {
-            b"null" => Cow::Borrowed(b""),
-            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => Cow::Borrowed(plain),
-            [b'"', ..] => Cow::Owned(
-                serde_json::from_str::<Bytes>(value.get())
-                    .map_err(E::custom)?
-                    .into(),
-            ),
+        let text = match value.get().as_bytes() {
+            b"null" => Cow::Borrowed(&b""[..]),
+            [b'"', unescaped @ .., b'"'] if !unescaped.contains(&b'\\') => Cow::Borrowed(unescaped),
+            [b'"', ..] => {
+                let bytes: Bytes = serde_json::from_str(value.get()).map_err(E::custom)?;
+                Cow::Owned(bytes.into())
+            }
             [b'{' | b'[', ..] => {
                 return Err(E::custom("an attribute is a string, a number or a boolean"));
             }
-            literal => Cow::Borrowed(literal),
-        }))
+            number_or_boolean => Cow::Borrowed(number_or_boolean),
+        };
+        Ok(Self(text))
     }
 }
 
@@ -37,15 +40,14 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     }
 }
 
-/// A list and not a map, so that a key that is given twice is noticed.
-pub struct Members<'a, V>(pub Vec<(Text<'a>, V)>);
+/// The members of an object, in their order. A map would hide that a key was given twice.
+pub(crate) struct Members<'a, V>(pub Vec<(Text<'a>, V)>);
 
 impl<V> Members<'_, V> {
+    /// The last value of this name.
     pub fn get(&self, name: &str) -> Option<&V> {
-        self.0
-            .iter()
-            .rfind(|(key, _)| *key.0 == *name.as_bytes())
-            .map(|(_, value)| value)
+        let (_, value) = self.0.iter().rfind(|(key, _)| *key.0 == *name.as_bytes())?;
+        Some(value)
     }
 }
 
@@ -57,13 +59,13 @@ impl<V> Default for Members<'_, V> {
 
 impl<'de: 'a, 'a, V: Deserialize<'de>> Deserialize<'de> for Members<'a, V> {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_map(Reader(PhantomData))
+        json.deserialize_map(MembersVisitor(PhantomData))
     }
 }
 
-struct Reader<V>(PhantomData<V>);
+struct MembersVisitor<V>(PhantomData<V>);
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Reader<V> {
+impl<'de, V: Deserialize<'de>> Visitor<'de> for MembersVisitor<V> {
     type Value = Members<'de, V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -76,5 +78,41 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Reader<V> {
             members.push(member);
         }
         Ok(Members(members))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scalar_becomes_its_text() {
+        let cases: [(&str, &[u8]); 8] = [
+            ("2.5e3", b"2.5e3"),
+            ("7000.5", b"7000.5"),
+            ("12345678901234567890123", b"12345678901234567890123"),
+            ("true", b"true"),
+            ("null", b""),
+            (r#""plain""#, b"plain"),
+            (r#""a\u0041\n""#, b"aA\n"),
+            (r#""\udcff""#, b"\xed\xb3\xbf"),
+        ];
+        for (json, expected) in cases {
+            let text: Text = serde_json::from_str(json).unwrap();
+            assert_eq!(&*text.0, expected, "{json}");
+        }
+    }
+
+    #[test]
+    fn an_object_or_an_array_is_no_text() {
+        assert!(serde_json::from_str::<Text>("{}").is_err());
+        assert!(serde_json::from_str::<Text>("[1]").is_err());
+    }
+
+    #[test]
+    fn a_repeated_key_is_kept() {
+        let members: Members<u8> = serde_json::from_str(r#"{"a":1,"a":2}"#).unwrap();
+        assert_eq!(members.0.len(), 2);
+        assert_eq!(members.get("a"), Some(&2));
     }
 }

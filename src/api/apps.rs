@@ -1,135 +1,139 @@
-//! `weir.v1`, the gRPC interface for applications.
+//! The methods of `weir.v1`, the gRPC interface for applications. An embedded client calls them
+//! directly.
 
 use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{body, headers, max_wait, report_life};
+use super::timing::{max_wait, report_life};
+use super::{body, headers};
+#[cfg(feature = "server")]
+use crate::engine::Intent;
 use crate::engine::{Decision, Request};
 use crate::limiter::{Deadline, Failure, Limiter};
+#[cfg(feature = "server")]
+use crate::proto::weir::v1::{AmountRequest, AmountResponse};
 use crate::proto::weir::v1::{
     Attribute, CheckRequest, CheckResponse, FinishRequest, FinishResponse, Header, LimitStatus,
     RenewRequest, RenewResponse, UtilisationRequest, UtilisationResponse,
 };
-#[cfg(feature = "server")]
-use crate::{
-    engine::Intent,
-    proto::weir::v1::{AmountRequest, AmountResponse},
-};
 
-type Answer<T> = Result<T, Status>;
-
-pub async fn check(
+pub(crate) async fn check(
     limiter: &Arc<Limiter>,
-    call: &CheckRequest,
+    message: &CheckRequest,
     deadline: Deadline,
-) -> Answer<CheckResponse> {
-    let mut request = request(&call.domain, &call.attributes);
-    (request.hits, request.max_wait) = (call.hits.unwrap_or(1), max_wait(call.max_delay_ms));
-    Ok(response(limiter.check(&request, deadline).await))
+) -> Result<CheckResponse, Status> {
+    let mut request = request(&message.domain, &message.attributes);
+    request.hits = message.hits.unwrap_or(1);
+    request.max_wait = max_wait(message.max_delay_ms);
+    let decision = limiter.check(&request, deadline).await;
+    Ok(check_response(decision))
 }
 
-pub async fn finish(
+pub(crate) async fn finish(
     limiter: &Arc<Limiter>,
-    call: &FinishRequest,
+    message: &FinishRequest,
     deadline: Deadline,
-) -> Answer<FinishResponse> {
-    let report = request(b"", &call.attributes);
-    let finished = limiter
-        .finish(call.ticket.as_bytes(), &report, deadline)
-        .await?;
+) -> Result<FinishResponse, Status> {
+    // The ticket says which domain the finish is for.
+    let report = request(b"", &message.attributes);
+    let ticket = message.ticket.as_bytes();
+    let finished = limiter.finish(ticket, &report, deadline).await?;
     Ok(FinishResponse {
         repeated: finished.repeated,
         limits: limits(&finished.decision),
     })
 }
 
-pub async fn renew(
+pub(crate) async fn renew(
     limiter: &Arc<Limiter>,
-    call: &RenewRequest,
+    message: &RenewRequest,
     deadline: Deadline,
-) -> Answer<RenewResponse> {
-    limiter.renew(call.ticket.as_bytes(), deadline).await?;
+) -> Result<RenewResponse, Status> {
+    limiter.renew(message.ticket.as_bytes(), deadline).await?;
     Ok(RenewResponse {})
 }
 
-/// A charge or a refund.
+/// Makes a charge or a refund, as `intent` says.
 #[cfg(feature = "server")]
-pub async fn amend(
+pub(super) async fn amend(
     limiter: &Limiter,
-    call: &AmountRequest,
+    message: &AmountRequest,
     intent: Intent,
     deadline: Deadline,
-) -> Answer<AmountResponse> {
-    let mut request = request(call.domain.as_bytes(), &call.attributes);
+) -> Result<AmountResponse, Status> {
+    let mut request = request(message.domain.as_bytes(), &message.attributes);
     request.intent = intent;
+    let decision = limiter.amend(&request, deadline).await?;
     Ok(AmountResponse {
-        limits: limits(&limiter.amend(&request, deadline).await?),
+        limits: limits(&decision),
     })
 }
 
-pub async fn report_utilisation(
+pub(crate) async fn report_utilisation(
     limiter: &Arc<Limiter>,
-    call: &UtilisationRequest,
+    message: &UtilisationRequest,
     deadline: Deadline,
-) -> Answer<UtilisationResponse> {
-    let (request, life) = (
-        request(call.domain.as_bytes(), &call.attributes),
-        report_life(call.ttl_ms),
-    );
+) -> Result<UtilisationResponse, Status> {
+    let request = request(message.domain.as_bytes(), &message.attributes);
+    let life = report_life(message.ttl_ms);
     limiter
-        .report_utilisation(&request, &call.limit, call.utilisation, life, deadline)
+        .report_utilisation(
+            &request,
+            &message.limit,
+            message.utilisation,
+            life,
+            deadline,
+        )
         .await?;
     Ok(UtilisationResponse {})
 }
 
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
+        let message = failure.to_string();
         match failure {
-            Failure::Invalid(_) | Failure::Forged => Self::invalid_argument(failure.to_string()),
-            Failure::Expired | Failure::Closed => Self::failed_precondition(failure.to_string()),
-            Failure::Store(_) => Self::unavailable(failure.to_string()),
+            Failure::Invalid(_) | Failure::Forged => Self::invalid_argument(message),
+            Failure::Expired | Failure::Closed => Self::failed_precondition(message),
+            Failure::Store(_) => Self::unavailable(message),
         }
     }
 }
 
 fn request<'a>(domain: &'a [u8], attributes: &'a [Attribute]) -> Request<'a> {
+    let entries = attributes
+        .iter()
+        .map(|attribute| (&*attribute.key, &*attribute.value));
     let mut request = Request::new(domain);
-    request.add_descriptor(
-        attributes.iter().map(|each| (&*each.key, &*each.value)),
-        None,
-        false,
-    );
+    request.add_descriptor(entries, None, false);
     request
 }
 
 fn limits(decision: &Decision) -> Vec<LimitStatus> {
-    let statuses = body::limits(decision).into_iter().map(|each| LimitStatus {
-        name: each.name.to_owned(),
-        limit: each.limit,
-        remaining: each.remaining,
-        reset: each.reset,
-        warning: each.warning,
+    let statuses = body::limits(decision).into_iter().map(|limit| LimitStatus {
+        name: limit.name.to_owned(),
+        limit: limit.limit,
+        remaining: limit.remaining,
+        reset: limit.reset,
+        warning: limit.warning,
     });
     statuses.collect()
 }
 
-pub(super) fn response(decision: Decision) -> CheckResponse {
+pub(super) fn check_response(decision: Decision) -> CheckResponse {
+    let headers = headers::of(&decision).map(|(name, value)| Header { name, value });
     let mut response = CheckResponse {
         allowed: decision.is_allowed(),
         limits: limits(&decision),
-        headers: headers::of(&decision)
-            .map(|(name, value)| Header { name, value })
-            .collect(),
+        headers: headers.collect(),
         delay_ms: body::delay_ms(&decision),
         ..CheckResponse::default()
     };
     if let Some(refusal) = &decision.refusal {
         response.reason = refusal.cause.name().to_owned();
-        response.limit = refusal
-            .limit
-            .map(|limit| limit.name.clone())
-            .unwrap_or_default();
+        if let Some(limit) = refusal.limit {
+            response.limit = limit.name.clone();
+        }
         response.retry_after = refusal.retry_after_seconds();
         response.http_status = body::status(&decision).as_u16().into();
         response.body = String::from_utf8(body::json(&decision)).unwrap_or_default();
@@ -138,8 +142,6 @@ pub(super) fn response(decision: Decision) -> CheckResponse {
             value: headers::PROBLEM_JSON.into(),
         });
     }
-    CheckResponse {
-        ticket: decision.ticket.unwrap_or_default(),
-        ..response
-    }
+    response.ticket = decision.ticket.unwrap_or_default();
+    response
 }

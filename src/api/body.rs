@@ -6,10 +6,17 @@ use serde::Serialize;
 use crate::engine::{Cause, Decision, Refusal};
 use crate::time::{MILLISECOND, whole_seconds};
 
+// The problem types that the IETF's draft on `RateLimit` headers defines.
+const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
+const REDUCED_CAPACITY: &str =
+    "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity";
+const ABNORMAL_USAGE: &str =
+    "https://iana.org/assignments/http-problem-types#abnormal-usage-detected";
+
 #[derive(Serialize)]
-struct Body<'d> {
+struct DecisionBody<'d> {
     #[serde(flatten)]
-    problem: Option<Problem<'d>>,
+    refusal: Option<RefusalBody<'d>>,
     allowed: bool,
     limits: Vec<LimitBody<'d>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,14 +28,14 @@ struct Body<'d> {
 }
 
 #[derive(Serialize)]
-struct Problem<'d> {
+struct RefusalBody<'d> {
     #[serde(rename = "type")]
-    kind: &'static str,
+    problem_type: &'static str,
     title: &'static str,
     status: u16,
     detail: String,
     #[serde(rename = "violated-policies")]
-    violated: Vec<&'d str>,
+    violated_policies: Vec<&'d str>,
     reason: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     limit: Option<&'d str>,
@@ -37,7 +44,7 @@ struct Problem<'d> {
 }
 
 #[derive(Serialize)]
-pub struct LimitBody<'d> {
+pub(super) struct LimitBody<'d> {
     pub name: &'d str,
     pub limit: u64,
     pub remaining: u64,
@@ -46,7 +53,7 @@ pub struct LimitBody<'d> {
     pub warning: bool,
 }
 
-pub fn status(decision: &Decision) -> StatusCode {
+pub(super) fn status(decision: &Decision) -> StatusCode {
     match &decision.refusal {
         None => StatusCode::OK,
         Some(refusal) if refusal.cause.is_unavailable() => StatusCode::SERVICE_UNAVAILABLE,
@@ -54,90 +61,97 @@ pub fn status(decision: &Decision) -> StatusCode {
     }
 }
 
-pub fn limits<'d>(decision: &'d Decision) -> Vec<LimitBody<'d>> {
-    let limits = decision.limits().map(|each| LimitBody {
-        name: &each.limit.name,
-        limit: each.size,
-        remaining: each.remaining,
-        reset: whole_seconds(each.reset),
-        warning: each.warns(),
+/// Where the caller stands with each limit that it may know about.
+pub(super) fn limits<'d>(decision: &'d Decision) -> Vec<LimitBody<'d>> {
+    let limits = decision.limits().map(|status| LimitBody {
+        name: &status.limit.name,
+        limit: status.size,
+        remaining: status.remaining,
+        reset: whole_seconds(status.reset),
+        warning: status.warns(),
     });
     limits.collect()
 }
 
-pub fn delay_ms(decision: &Decision) -> u64 {
+pub(super) fn delay_ms(decision: &Decision) -> u64 {
     decision.delay.div_ceil(MILLISECOND)
 }
 
-pub fn json(decision: &Decision) -> Vec<u8> {
-    let body = Body {
-        problem: decision
-            .refusal
-            .as_ref()
-            .map(|refusal| problem(decision, refusal)),
+pub(super) fn json(decision: &Decision) -> Vec<u8> {
+    let refusal = decision.refusal.as_ref();
+    let delay_ms = delay_ms(decision);
+    let body = DecisionBody {
+        refusal: refusal.map(|refusal| refusal_body(decision, refusal)),
         allowed: decision.is_allowed(),
         limits: limits(decision),
-        delay_ms: Some(delay_ms(decision)).filter(|delay| *delay > 0),
+        delay_ms: (delay_ms > 0).then_some(delay_ms),
         ticket: decision.ticket.as_deref(),
         degraded: decision.degraded,
     };
     let mut json = Vec::with_capacity(512);
-    // Strings and numbers always serialise.
+    // Writing strings and numbers to memory cannot fail.
     let _ = serde_json::to_writer(&mut json, &body);
     json
 }
 
-fn problem<'d>(decision: &'d Decision, refusal: &Refusal<'d>) -> Problem<'d> {
-    const EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
-    const REDUCED: &str =
-        "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity";
-    const ABNORMAL: &str =
-        "https://iana.org/assignments/http-problem-types#abnormal-usage-detected";
-    let (kind, title, said_of_limit) = match refusal.cause {
-        Cause::Rate => (EXCEEDED, "Too many requests", "is used up."),
-        Cause::Concurrency => (
-            EXCEEDED,
-            "Too many requests at once",
-            "allows no more calls in flight.",
-        ),
-        Cause::Quota => (EXCEEDED, "Quota used up", "is used up."),
-        Cause::TooLarge => (
-            EXCEEDED,
-            "Request too costly",
-            "can never fit this call, so waiting will not help.",
-        ),
-        Cause::Blocked => (ABNORMAL, "Caller blocked", "keeps this caller out."),
-        Cause::Invalid => (ABNORMAL, "Request cannot be counted", ""),
-        Cause::Shed | Cause::StoreFailure => (
-            REDUCED,
-            "Service temporarily unavailable",
-            "is shedding load.",
-        ),
-    };
+fn refusal_body<'d>(decision: &'d Decision, refusal: &Refusal<'d>) -> RefusalBody<'d> {
     let limit = refusal.limit.map(|limit| &*limit.name);
-    let detail = match (limit, &refusal.detail) {
-        (Some(limit), Some(detail)) => {
-            ["The limit ", limit, " ", said_of_limit, " ", detail].concat()
+    // The limit that the refusal names comes first, and then the others that had no room.
+    let mut violated_policies = Vec::from_iter(limit);
+    for status in decision.limits() {
+        if status.refused && limit != Some(&status.limit.name) {
+            violated_policies.push(&status.limit.name);
         }
-        (Some(limit), None) => ["The limit ", limit, " ", said_of_limit].concat(),
-        (None, Some(detail)) => detail.clone(),
-        (None, None) => "Limits cannot be checked just now.".into(),
-    };
-    let others = decision
-        .limits()
-        .filter(|each| each.refused)
-        .map(|each| &*each.limit.name);
-    Problem {
-        kind,
-        title,
+    }
+    RefusalBody {
+        problem_type: problem_type(refusal.cause),
+        title: title(refusal.cause),
         status: status(decision).as_u16(),
-        detail,
-        violated: limit
-            .into_iter()
-            .chain(others.filter(|other| Some(*other) != limit))
-            .collect(),
+        detail: detail(refusal),
+        violated_policies,
         reason: refusal.cause.name(),
         limit,
         retry_after: refusal.retry_after_seconds(),
+    }
+}
+
+fn problem_type(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Rate | Cause::Concurrency | Cause::Quota | Cause::TooLarge => QUOTA_EXCEEDED,
+        Cause::Blocked | Cause::Invalid => ABNORMAL_USAGE,
+        Cause::Shed | Cause::StoreFailure => REDUCED_CAPACITY,
+    }
+}
+
+fn title(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Rate => "Too many requests",
+        Cause::Concurrency => "Too many requests at once",
+        Cause::Quota => "Quota used up",
+        Cause::TooLarge => "Request too costly",
+        Cause::Blocked => "Caller blocked",
+        Cause::Invalid => "Request cannot be counted",
+        Cause::Shed | Cause::StoreFailure => "Service temporarily unavailable",
+    }
+}
+
+fn detail(refusal: &Refusal) -> String {
+    let Some(limit) = refusal.limit else {
+        let detail = refusal.detail.as_deref();
+        return detail
+            .unwrap_or("Limits cannot be checked just now.")
+            .into();
+    };
+    let predicate = match refusal.cause {
+        Cause::Rate | Cause::Quota => "is used up.",
+        Cause::Concurrency => "allows no more calls in flight.",
+        Cause::TooLarge => "can never fit this call, so waiting will not help.",
+        Cause::Blocked => "keeps this caller out.",
+        Cause::Invalid => "cannot count this call.",
+        Cause::Shed | Cause::StoreFailure => "is shedding load.",
+    };
+    match &refusal.detail {
+        Some(detail) => ["The limit ", &limit.name, " ", predicate, " ", detail].concat(),
+        None => ["The limit ", &limit.name, " ", predicate].concat(),
     }
 }

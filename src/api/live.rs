@@ -9,13 +9,14 @@ use crate::limiter::{Limiter, Replica};
 use crate::store::Store;
 
 /// The two that decide calls, under one version of the rules.
-pub struct Deciders {
+pub(crate) struct Deciders {
     /// For the domains in weir's dialect.
     pub limiter: Arc<Limiter>,
     /// For those in envoyproxy/ratelimit's.
     pub descriptors: DescriptorService,
 }
 
+/// A handle to the current [`Deciders`]. Its clones all see a replacement.
 #[derive(Clone)]
 pub struct Live(Arc<ArcSwap<Deciders>>);
 

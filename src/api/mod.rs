@@ -1,49 +1,30 @@
-//! The edges. Each converts a call once, hands it to the limiter and spells the answer.
-
-pub(crate) mod apps;
-mod body;
-mod headers;
+//! The edges, where calls come in. Each edge turns its protocol into one `Request`, hands that to the
+//! limiter, and writes the `Decision` back in its protocol. No edge decides anything.
+//!
+//! | Job | Files |
+//! |---|---|
+//! | The three ports | `grpc`, `http` and `admin`. They reach the running policy through `live` |
+//! | The methods on protobuf messages | `envoy` for `ShouldRateLimit`, and `apps` for `weir.v1` |
+//! | What an end client is told, the same on every port | `headers` and `body` |
+//! | The bounds on a call | `size` and `timing` |
 
 #[cfg(feature = "server")]
-pub mod admin;
+pub(crate) mod admin;
+pub(crate) mod apps;
+mod body;
 #[cfg(feature = "server")]
 mod envoy;
 #[cfg(feature = "server")]
-pub mod grpc;
+pub(crate) mod grpc;
+mod headers;
 #[cfg(feature = "server")]
-pub mod http;
+pub(crate) mod http;
 #[cfg(feature = "server")]
 mod live;
-
-use std::time::{Duration, Instant};
+#[cfg(feature = "server")]
+mod size;
+mod timing;
 
 #[cfg(feature = "server")]
 pub use live::Live;
-
-use crate::engine::MaxWait;
-use crate::limiter::Deadline;
-use crate::time::{HOUR, MILLISECOND, Micros, SECOND};
-
-/// The most bytes in a call. Envoy allows a request 60 KiB of headers.
-pub const MAX_CALL_BYTES: usize = 1 << 20;
-
-fn max_wait(max_delay_ms: Option<u64>) -> MaxWait {
-    max_delay_ms.map_or(MaxWait::Waits(Micros::MAX), |most| {
-        MaxWait::Queues(most.saturating_mul(MILLISECOND))
-    })
-}
-
-/// A stale report must lapse by itself, so its life has a limit.
-fn report_life(ttl_ms: Option<u64>) -> Micros {
-    ttl_ms.map_or(10 * SECOND, |ttl| ttl.saturating_mul(MILLISECOND).min(HOUR))
-}
-
-/// When to answer a caller with this timeout, leaving time for the answer to travel.
-pub fn deadline(timeout: Duration) -> Deadline {
-    Instant::now().checked_add(timeout - (timeout / 4).min(Duration::from_millis(50)))
-}
-
-#[cfg(feature = "server")]
-fn too_large() -> crate::engine::Invalid {
-    crate::engine::Invalid(format!("a call has at most {MAX_CALL_BYTES} bytes"))
-}
+pub(crate) use timing::deadline;

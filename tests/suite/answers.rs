@@ -3,6 +3,7 @@
 use serde_json::json;
 use weir::time::{MILLISECOND, SECOND};
 
+use crate::support::client::Answer;
 use crate::support::rig::{Rig, StoreKind};
 
 on_both_stores!(
@@ -253,6 +254,30 @@ async fn each_cause_has_its_own_series() {
         15.0
     );
     assert_eq!(rig.metric("weir_store_duration_seconds_count").await, 12.0);
+}
+
+#[tokio::test]
+async fn an_unreadable_value_does_not_cost_a_call_its_finish() {
+    let policy = "limits:
+  - { name: jobs, per: user, concurrent: 1 }
+  - { name: errors, per: user, window: 9/h, outcome: { error: { present: true } } }";
+    let rig = Rig::in_memory(policy).await;
+    let client = rig.next();
+    let reports: [&[u8]; 4] = [
+        br#"{"status":200,"usage":{"tokens":[1]}}"#,
+        br#"{"status":200,"error":null}"#,
+        b"{\"status\":200,\"note\":\"\xff\"}",
+        b"null",
+    ];
+    for report in reports {
+        let checked = client.check("user=a").await;
+        assert_eq!(checked.left("errors"), 8, "no earlier call was an error");
+        let opening = format!(r#"{{"ticket":"{}","attributes":"#, checked.ticket());
+        let finish = client.http.post(format!("{}/v1/finish", client.http_url));
+        let finished = Answer::to(finish.body([opening.as_bytes(), report, b"}"].concat())).await;
+        assert_eq!(finished.status, 200, "{finished:?}");
+    }
+    assert!(client.check("user=a").await.passed(), "the slot is free");
 }
 
 #[tokio::test]

@@ -1,57 +1,53 @@
-//! Usage as CSV that a spreadsheet shows as it was written.
+//! Keeps a name in a CSV file as text when a spreadsheet opens it.
 
-use std::io;
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
+/// A spreadsheet may start a new cell after one of these, depending on its regional settings.
+const SEPARATORS: [char; 4] = [';', '\t', '\n', '\r'];
 
-use super::export::Row;
-
-pub const TITLES: &str = "tenant,plan,limit,route,start,end,quota,used,overage\n";
-
-pub fn lines(rows: &[Row]) -> io::Result<Vec<u8>> {
-    let mut sheet = csv::Writer::from_writer(Vec::new());
-    for Row {
-        tenant,
-        plan,
-        limit,
-        route,
-        quota,
-        period,
-    } in rows
-    {
-        let names = [Some(tenant), plan.as_ref(), Some(limit), route.as_ref()]
-            .map(|name| name.map(|name| text(name)));
-        sheet.serialize((
-            names,
-            period.start,
-            period.end,
-            quota,
-            period.used,
-            period.overage,
-        ))?;
+/// Puts an apostrophe wherever a spreadsheet could otherwise run a formula, or see a number, a date
+/// or a boolean.
+pub(super) fn text_cell(name: &str) -> String {
+    let mut cell = String::new();
+    if !stays_text(name) {
+        cell.push('\'');
     }
-    sheet.into_inner().map_err(|error| error.into_error())
+    for character in name.chars() {
+        cell.push(character);
+        if SEPARATORS.contains(&character) {
+            cell.push('\'');
+        }
+    }
+    cell
 }
 
-/// An apostrophe keeps a spreadsheet from running a name as a formula, or from turning it into a
-/// number or a date.
-fn text(name: &str) -> String {
-    const MONTHS: [&str; 12] = [
-        "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
-    ];
-    let lower = name.to_lowercase();
-    let is_date = MONTHS.iter().any(|month| lower.starts_with(month))
-        && lower.ends_with(|last: char| last.is_ascii_digit());
-    let is_plain = name.starts_with(char::is_alphabetic)
-        || (name.contains('-') && uuid::Uuid::try_parse(name).is_ok());
-    let is_converted = !is_plain || is_date || matches!(&*lower, "true" | "false");
-    // Where the list separator is `;`, a cell could start in the middle of the name.
-    let name = [";", "\t", "\n", "\r"]
-        .into_iter()
-        .fold(name.to_owned(), |name, cut| {
-            name.replace(cut, &format!("{cut}'"))
-        });
-    if is_converted {
-        format!("'{name}")
-    } else {
-        name
+fn stays_text(name: &str) -> bool {
+    let lower_case = name.to_lowercase();
+    let is_word = name.starts_with(char::is_alphabetic);
+    let is_uuid = name.contains('-') && uuid::Uuid::try_parse(name).is_ok();
+    let is_date = MONTHS.iter().any(|month| lower_case.starts_with(month))
+        && name.ends_with(|last: char| last.is_ascii_digit());
+    let is_boolean = matches!(&*lower_case, "true" | "false");
+    (is_word || is_uuid) && !is_date && !is_boolean
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_name_is_left_alone() {
+        for name in ["acme", "Marble", "123e4567-e89b-12d3-a456-426614174000"] {
+            assert_eq!(text_cell(name), name);
+        }
+    }
+
+    #[test]
+    fn what_a_spreadsheet_would_convert_gets_an_apostrophe() {
+        for name in ["=1+1", "+49", "007", "1e5", "Mar-3", "TRUE"] {
+            assert_eq!(text_cell(name), format!("'{name}"));
+        }
+        assert_eq!(text_cell("a;=1\t=2"), "a;'=1\t'=2");
     }
 }

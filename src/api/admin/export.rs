@@ -1,5 +1,6 @@
-//! The quota usage of all tenants.
+//! Exports the quota usage of all tenants, as JSON or CSV.
 
+use std::io;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -10,37 +11,40 @@ use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::usage::{Period, own_holdings};
-use super::{csv, find_domain};
-use crate::api::Live;
+use super::csv;
+use super::lookup::find_domain;
+use super::usage::{PeriodUsage, tenant_holdings};
 use crate::api::http::problem::Problem;
+use crate::api::live::Live;
 use crate::engine::Holding;
 use crate::limiter::Limiter;
 use crate::policy::{Kind, Limit};
 use crate::store::{Consumer, PAGE};
 
+const CSV_HEADINGS: &str = "tenant,plan,limit,route,start,end,quota,used,overage\n";
+
 #[derive(Serialize)]
-pub struct Row {
-    pub tenant: String,
-    pub plan: Option<String>,
-    pub limit: String,
-    pub route: Option<String>,
-    /// As it is now, and so left out for the last period.
-    pub quota: Option<u64>,
+struct Row {
+    tenant: String,
+    plan: Option<String>,
+    limit: String,
+    route: Option<String>,
+    /// Only today's quota is known, so it is left out for the last period.
+    quota: Option<u64>,
     #[serde(flatten)]
-    pub period: Period,
+    usage: PeriodUsage,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Wanted {
-    period: Which,
+pub(super) struct ExportOptions {
+    period: Period,
     format: Format,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Which {
+enum Period {
     #[default]
     Current,
     Last,
@@ -56,87 +60,102 @@ enum Format {
 
 /// Streams a page of tenants at a time. If the store fails midway the response breaks off, so a
 /// partial report never looks whole.
-pub async fn of_all(
+pub(super) async fn of_all_tenants(
     State(live): State<Live>,
-    Path(name): Path<String>,
-    Query(wanted): Query<Wanted>,
+    Path(domain_name): Path<String>,
+    Query(options): Query<ExportOptions>,
 ) -> Result<Response, Problem> {
     let limiter = live.limiter();
-    let consumers = limiter
-        .consumers(find_domain(&limiter, &name)?, None)
-        .await?;
+    let domain = find_domain(&limiter, &domain_name)?;
+    let consumers = limiter.consumers(domain, None).await?;
     let pages = stream::iter(consumers)
         .chunks(PAGE)
-        .then(move |page| rows(limiter.clone(), name.clone(), page, wanted.period));
-    let mut is_first = true;
-    let text = pages.map(move |rows| {
-        let rows = rows.map_err(|problem| problem.detail)?;
-        Ok::<_, String>(match wanted.format {
-            Format::Csv => csv::lines(&rows).map_err(|error| error.to_string())?,
-            Format::Json => {
-                let lines = rows.iter().map(|row| {
-                    format!(
-                        "{}\n{}",
-                        if std::mem::take(&mut is_first) {
-                            ""
-                        } else {
-                            ","
-                        },
-                        json!(row)
-                    )
-                });
-                lines.collect::<String>().into_bytes()
-            }
-        })
+        .then(move |page| rows(limiter.clone(), domain_name.clone(), page, options.period));
+
+    let mut json_separator = "\n";
+    let lines = pages.map(move |rows| {
+        let rows = rows.map_err(|problem| io::Error::other(problem.detail))?;
+        match options.format {
+            Format::Csv => csv_lines(&rows),
+            Format::Json => Ok(json_lines(&rows, &mut json_separator)),
+        }
     });
-    let (content_type, head, tail) = match wanted.format {
-        Format::Csv => ("text/csv; charset=utf-8", csv::TITLES, ""),
+    let (content_type, opening, closing) = match options.format {
+        Format::Csv => ("text/csv; charset=utf-8", CSV_HEADINGS, ""),
         Format::Json => ("application/json", "[", "\n]\n"),
     };
-    let whole = stream::iter([Ok(head.into())])
-        .chain(text)
-        .chain(stream::iter([Ok(tail.into())]));
-    Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(whole)).into_response())
+    let fixed_text = |text: &str| stream::iter([Ok(Vec::from(text))]);
+    let body = fixed_text(opening).chain(lines).chain(fixed_text(closing));
+    Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(body)).into_response())
 }
 
+/// A row for each quota of these tenants that was used in the period.
 async fn rows(
     limiter: Arc<Limiter>,
-    domain: String,
+    domain_name: String,
     consumers: Vec<Consumer>,
-    which: Which,
+    period: Period,
 ) -> Result<Vec<Row>, Problem> {
-    let (domain, mut quotas) = (find_domain(&limiter, &domain)?, Vec::new());
+    let domain = find_domain(&limiter, &domain_name)?;
+    let is_quota = |limit: &Limit| matches!(limit.allowance.kind, Kind::Quota { .. });
+    let mut quotas = Vec::new();
     for consumer in &consumers {
-        let is_quota = |limit: &Limit| matches!(limit.allowance.kind, Kind::Quota { .. });
-        let holdings = own_holdings(
-            &limiter,
-            domain,
-            &consumer.tenant,
-            consumer.plan.as_deref(),
-            is_quota,
-        )?;
-        quotas.extend(holdings.into_iter().map(|holding| (consumer, holding)));
+        let plan = consumer.plan.as_deref();
+        for holding in tenant_holdings(&limiter, domain, &consumer.tenant, plan, is_quota)? {
+            quotas.push((consumer, holding));
+        }
     }
     let holdings: Vec<&Holding> = quotas.iter().map(|(_, holding)| holding).collect();
     let usages = limiter.usage(&holdings).await?;
-    let rows = quotas
-        .iter()
-        .zip(usages)
-        .filter_map(|((consumer, holding), usage)| {
-            let spent = if which == Which::Current {
-                usage.current
-            } else {
-                usage.last?
-            };
-            (spent.used > 0 || spent.overage > 0).then(|| Row {
-                tenant: String::from_utf8_lossy(&consumer.tenant).into_owned(),
-                plan: holding.plan.map(|plan| plan.name.clone()),
-                limit: holding.limit.name.clone(),
-                route: holding.route.map(|route| route.name.clone()),
-                quota: (which == Which::Current && !holding.allowance.is_unlimited())
-                    .then_some(usage.size),
-                period: spent.into(),
-            })
+
+    let mut rows = Vec::new();
+    for ((consumer, holding), usage) in quotas.iter().zip(usages) {
+        let spent = match period {
+            Period::Current => Some(usage.current),
+            Period::Last => usage.last,
+        };
+        let Some(spent) = spent.filter(|spent| spent.used > 0 || spent.overage > 0) else {
+            continue;
+        };
+        let shows_quota = period == Period::Current && !holding.allowance.is_unlimited();
+        rows.push(Row {
+            tenant: String::from_utf8_lossy(&consumer.tenant).into_owned(),
+            plan: holding.plan.map(|plan| plan.name.clone()),
+            limit: holding.limit.name.clone(),
+            route: holding.route.map(|route| route.name.clone()),
+            quota: shows_quota.then_some(usage.size),
+            usage: spent.into(),
         });
-    Ok(rows.collect())
+    }
+    Ok(rows)
+}
+
+/// `separator` is what goes before the next row. It gains its comma after the report's first row,
+/// which may be on any page.
+fn json_lines(rows: &[Row], separator: &mut &str) -> Vec<u8> {
+    let mut text = String::new();
+    for row in rows {
+        text.push_str(separator);
+        text.push_str(&json!(row).to_string());
+        *separator = ",\n";
+    }
+    text.into_bytes()
+}
+
+fn csv_lines(rows: &[Row]) -> io::Result<Vec<u8>> {
+    let mut writer = ::csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.serialize((
+            csv::text_cell(&row.tenant),
+            row.plan.as_deref().map(csv::text_cell),
+            csv::text_cell(&row.limit),
+            row.route.as_deref().map(csv::text_cell),
+            row.usage.start,
+            row.usage.end,
+            row.quota,
+            row.usage.used,
+            row.usage.overage,
+        ))?;
+    }
+    writer.into_inner().map_err(|error| error.into_error())
 }

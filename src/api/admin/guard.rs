@@ -1,19 +1,21 @@
-//! Who may use the admin API.
+//! Decides who may use the admin API and the console.
 
 use std::net::IpAddr;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
+use http::{HeaderName, StatusCode};
 use subtle::ConstantTimeEq;
 
 use crate::api::http::problem::Problem;
 
 #[derive(Clone)]
-pub enum Access {
+pub(crate) enum Access {
+    /// Whoever sends this token.
     Token(String),
     /// Any program on this machine, but no web page from elsewhere.
     Local,
@@ -21,93 +23,113 @@ pub enum Access {
     Nobody,
 }
 
-pub async fn guard(State(access): State<Access>, call: Request, next: Next) -> Response {
-    match refusal(access, &call) {
+pub(super) async fn guard(State(access): State<Access>, request: Request, next: Next) -> Response {
+    let refusal = match access {
+        Access::Token(token) => refuse_without_token(&request, &token),
+        Access::Local => refuse_web_pages(&request),
+        Access::Nobody => Some(forbidden(
+            "beyond loopback the admin API needs a token; start weir with --admin-token-file",
+        )),
+    };
+    match refusal {
         Some(refusal) => refusal,
-        None => next.run(call).await,
+        None => next.run(request).await,
     }
 }
 
-fn refusal(access: Access, call: &Request) -> Option<Response> {
-    let header = |name| {
-        call.headers()
-            .get(name)
-            .and_then(|value| value.to_str().ok())
+fn refuse_without_token(request: &Request, token: &str) -> Option<Response> {
+    // A browser remembers a password and adds it to requests that other sites' pages make. So only
+    // the console, which changes nothing, takes the token as a password.
+    let is_console = request.uri().path().starts_with("/console");
+    let authorization = header(request, AUTHORIZATION).unwrap_or_default();
+    let sent = match authorization.split_once(' ') {
+        Some((scheme, sent)) if scheme.eq_ignore_ascii_case("bearer") => Some(sent.trim().into()),
+        Some((scheme, login)) if is_console && scheme.eq_ignore_ascii_case("basic") => {
+            password(login)
+        }
+        _ => None,
     };
-    let forbidden = |detail| Some(Problem::new(StatusCode::FORBIDDEN, detail).into_response());
-    match access {
-        Access::Nobody => {
-            return forbidden(
-                "beyond loopback the admin API needs a token; start weir with --admin-token-file",
-            );
-        }
-        Access::Token(token) => {
-            // A browser sends a password by itself, so only the pages that change nothing take one.
-            let is_page = call.uri().path().starts_with("/console");
-            let sent = match header(AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-                Some((scheme, sent)) if scheme.eq_ignore_ascii_case("bearer") => {
-                    Some(sent.trim().into())
-                }
-                Some((scheme, sent)) if is_page && scheme.eq_ignore_ascii_case("basic") => {
-                    password(sent)
-                }
-                _ => None,
-            };
-            if !sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
-                let (challenge, detail) = if is_page {
-                    (
-                        "Basic realm=\"weir\"",
-                        "give the admin token as the password",
-                    )
-                } else {
-                    (
-                        "Bearer",
-                        "send the admin token as `Authorization: Bearer TOKEN`",
-                    )
-                };
-                return Some(
-                    (
-                        [(WWW_AUTHENTICATE, challenge)],
-                        Problem::new(StatusCode::UNAUTHORIZED, detail),
-                    )
-                        .into_response(),
-                );
-            }
-        }
-        Access::Local => {
-            let host = header(HOST)
-                .or(call.uri().authority().map(Authority::as_str))
-                .unwrap_or_default();
-            // A page can point its own name at loopback, and is then its own origin.
-            if !is_loopback(host) {
-                return forbidden(
-                    "without a token the admin API answers only to `localhost` and loopback addresses",
-                );
-            }
-            if call
-                .headers()
-                .get(ORIGIN)
-                .is_some_and(|origin| *origin != format!("http://{host}"))
-            {
-                return forbidden("the admin API takes no calls from other sites' pages");
-            }
-        }
+    if sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
+        return None;
+    }
+    if is_console {
+        let detail = "give the admin token as the password";
+        Some(unauthorized("Basic realm=\"weir\"", detail))
+    } else {
+        let detail = "send the admin token as `Authorization: Bearer TOKEN`";
+        Some(unauthorized("Bearer", detail))
+    }
+}
+
+/// A page that is open in a browser on this machine can reach loopback too.
+fn refuse_web_pages(request: &Request) -> Option<Response> {
+    let authority = request.uri().authority().map(Authority::as_str);
+    let host = header(request, HOST).or(authority).unwrap_or_default();
+    // A site can make its own name resolve to loopback. Its origin then matches the host, so only
+    // the host's name gives it away.
+    if !is_loopback(host) {
+        return Some(forbidden(
+            "without a token the admin API answers only to `localhost` and loopback addresses",
+        ));
+    }
+    if let Some(origin) = request.headers().get(ORIGIN)
+        && *origin != format!("http://{host}")
+    {
+        return Some(forbidden(
+            "the admin API takes no calls from other sites' pages",
+        ));
     }
     None
 }
 
+fn header(request: &Request, name: HeaderName) -> Option<&str> {
+    request.headers().get(name)?.to_str().ok()
+}
+
+fn forbidden(detail: &str) -> Response {
+    Problem::new(StatusCode::FORBIDDEN, detail).into_response()
+}
+
+fn unauthorized(challenge: &'static str, detail: &str) -> Response {
+    let problem = Problem::new(StatusCode::UNAUTHORIZED, detail);
+    ([(WWW_AUTHENTICATE, challenge)], problem).into_response()
+}
+
+/// The password of a Basic login, which is `NAME:PASSWORD` in base64.
 fn password(login: &str) -> Option<Vec<u8>> {
-    let login =
-        base64::Engine::decode(&base64::engine::general_purpose::STANDARD, login.trim()).ok()?;
+    let login = BASE64_STANDARD.decode(login.trim()).ok()?;
     login.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
 }
 
 fn is_loopback(authority: &str) -> bool {
-    authority.parse::<Authority>().is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host
-                .parse::<IpAddr>()
-                .is_ok_and(|address| address.is_loopback())
-    })
+    let Ok(authority) = authority.parse::<Authority>() else {
+        return false;
+    };
+    let host = authority.host().trim_matches(['[', ']']);
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.is_loopback(),
+        Err(_) => host.eq_ignore_ascii_case("localhost"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_addresses_and_localhost_are_local() {
+        for host in ["localhost", "LOCALHOST:6070", "127.0.0.2:1", "[::1]:6070"] {
+            assert!(is_loopback(host), "{host}");
+        }
+        for host in ["", "localhost.example", "127.0.0.1.example", "192.0.2.1"] {
+            assert!(!is_loopback(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn a_password_may_hold_colons() {
+        let login = BASE64_STANDARD.encode("name:a:b");
+        assert_eq!(password(&login), Some(b"a:b".to_vec()));
+        assert_eq!(password(&BASE64_STANDARD.encode("name")), None);
+    }
 }

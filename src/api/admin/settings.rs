@@ -1,6 +1,6 @@
-//! Plans, overrides and keys.
+//! Sets and removes tenants' plans, overrides and keys. Each change is stored before it is
+//! acknowledged, and is written to the audit log.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use http::StatusCode;
@@ -8,48 +8,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{find_domain, find_limit};
-use crate::api::Live;
+use super::lookup::{find_domain, find_limit, plan_name, tenant_name};
 use crate::api::http::input;
 use crate::api::http::problem::Problem;
-use crate::engine::{self, LONGEST_REPORTED_TENANT, Request};
+use crate::api::live::Live;
 use crate::limiter::Limiter;
 use crate::policy::{
-    ApiKey, Domain, Expiring, KeyDigest, Override, Span, Subject, Subscription, Tenant, Zone,
+    ApiKey, Expiring, KeyDigest, Override, Span, Subject, Subscription, Tenant, Zone,
 };
 use crate::store::{Change, PAGE};
 use crate::time::timestamp;
-
-type Done = Result<StatusCode, Problem>;
-
-pub async fn show_tenant(
-    State(live): State<Live>,
-    Path((domain, tenant)): Path<(String, String)>,
-) -> Result<Json<Value>, Problem> {
-    let limiter = live.limiter();
-    let domain = find_domain(&limiter, &domain)?;
-    let tenant = tenant_name(domain, &tenant)?;
-    limiter.follow_settings().await?;
-    limiter.look(|context| {
-        let (overrides, name) = (context.overrides, tenant.as_bytes());
-        let limits = overrides.limits(&domain.name, name).iter().filter(|(_, given)| given.holds(context.now));
-        let limits: serde_json::Map<_, _> = limits.map(|(limit, given)| (limit.clone(), json!(given))).collect();
-        let set = overrides.api_keys(&domain.name).filter(|(_, key)| key.value.tenant == tenant);
-        let set = set.map(|(digest, key)| (digest, &key.value, key.expires_at, "override"));
-        let in_file = domain.api_keys().filter(|(digest, key)| key.tenant == tenant && overrides.api_key(&domain.name, digest).is_none());
-        let keys = set.chain(in_file.map(|(digest, key)| (digest, key, None, "file")));
-        let keys = keys.map(|(digest, key, expires_at, source)| {
-            json!({ "digest": digest, "plan": key.plan, "revoked": key.revoked, "expires_at": expires_at, "source": source })
-        });
-        Ok(Json(json!({
-            "tenant": tenant,
-            "terms": engine::terms(context, domain, &Request::with(&domain.name, [("tenant", name)]))?,
-            "plan": overrides.subscription(&domain.name, name, context.now),
-            "overrides": limits,
-            "keys": keys.collect::<Vec<_>>(),
-        })))
-    })
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,50 +29,33 @@ struct NewPlan {
     expires_in: Option<Span>,
 }
 
-pub async fn set_plan(
+pub(super) async fn set_plan(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
-    call: Body,
-) -> Done {
-    let (limiter, new) = (
-        live.limiter(),
-        input::parse::<NewPlan>(&input::bytes(call).await?)?,
-    );
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let limiter = live.limiter();
+    let new: NewPlan = input::read_json(body).await?;
     let domain = find_domain(&limiter, &domain)?;
+    let billing_day = new.billing_day.map(Tenant::billing_day).transpose();
     let subscription = Subscription {
-        plan: plan_name(domain, new.plan)?,
+        plan: plan_name(domain, new.plan.as_deref())?,
         time_zone: new.time_zone,
-        billing_day: new
-            .billing_day
-            .map(Tenant::billing_day)
-            .transpose()
-            .map_err(Problem::bad)?,
+        billing_day: billing_day.map_err(Problem::bad_request)?,
     };
-    let value = expiring(&limiter, subscription, new.expires_at, new.expires_in)?;
-    store(
-        &limiter,
-        vec![(
-            Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?),
-            Some(value),
-        )],
-    )
-    .await
+    let value = with_expiry(&limiter, subscription, new.expires_at, new.expires_in)?;
+    let subject = Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?);
+    store(&limiter, vec![setting(&subject, &value)]).await
 }
 
-pub async fn remove_plan(
+pub(super) async fn remove_plan(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
-) -> Done {
+) -> Result<StatusCode, Problem> {
     let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
-    store(
-        &limiter,
-        vec![(
-            Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?),
-            None,
-        )],
-    )
-    .await
+    let subject = Subject::Plan(domain.name.clone(), tenant_name(domain, &tenant)?);
+    store(&limiter, vec![removal(&subject)]).await
 }
 
 #[derive(Deserialize)]
@@ -115,54 +66,42 @@ struct NewOverride {
     expires_in: Option<Span>,
 }
 
-pub async fn set_override(
+pub(super) async fn set_override(
     State(live): State<Live>,
     Path((domain, tenant, limit)): Path<(String, String, String)>,
-    call: Body,
-) -> Done {
-    let (limiter, new) = (
-        live.limiter(),
-        input::parse::<NewOverride>(&input::bytes(call).await?)?,
-    );
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let limiter = live.limiter();
+    let new: NewOverride = input::read_json(body).await?;
     let domain = find_domain(&limiter, &domain)?;
-    let known = find_limit(domain, &limit)?;
-    known
-        .allowance
+    // Trying the override here refuses figures that do not suit the limit's kind.
+    let allowance = find_limit(domain, &limit)?.allowance;
+    allowance
         .adjusted(&new.value.adjustment)
-        .map_err(Problem::bad)?;
-    let value = expiring(&limiter, new.value, new.expires_at, new.expires_in)?;
-    store(
-        &limiter,
-        vec![(
-            Subject::Override(domain.name.clone(), tenant_name(domain, &tenant)?, limit),
-            Some(value),
-        )],
-    )
-    .await
+        .map_err(Problem::bad_request)?;
+    let value = with_expiry(&limiter, new.value, new.expires_at, new.expires_in)?;
+    let subject = Subject::Override(domain.name.clone(), tenant_name(domain, &tenant)?, limit);
+    store(&limiter, vec![setting(&subject, &value)]).await
 }
 
-/// The limit may have left the policy since.
-pub async fn remove_override(
+pub(super) async fn remove_override(
     State(live): State<Live>,
     Path((domain, tenant, limit)): Path<(String, String, String)>,
-) -> Done {
+) -> Result<StatusCode, Problem> {
     let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
     let tenant = tenant_name(domain, &tenant)?;
-    if !limiter.look(|context| {
-        context
-            .overrides
-            .limits(&domain.name, tenant.as_bytes())
-            .iter()
-            .any(|(name, _)| *name == limit)
-    }) {
+    let is_overridden = limiter.look(|context| {
+        let overrides = context.overrides.limits(&domain.name, tenant.as_bytes());
+        overrides.iter().any(|(name, _)| *name == limit)
+    });
+    // An override can be removed even after its limit has left the policy. Any other unknown name
+    // is probably misspelt.
+    if !is_overridden {
         find_limit(domain, &limit)?;
     }
-    store(
-        &limiter,
-        vec![(Subject::Override(domain.name.clone(), tenant, limit), None)],
-    )
-    .await
+    let subject = Subject::Override(domain.name.clone(), tenant, limit);
+    store(&limiter, vec![removal(&subject)]).await
 }
 
 #[derive(Deserialize)]
@@ -177,106 +116,94 @@ struct NewKey {
     expires_in: Option<Span>,
 }
 
-pub async fn set_keys(State(live): State<Live>, Path(domain): Path<String>, call: Body) -> Done {
-    let (limiter, keys) = (
-        live.limiter(),
-        input::parse::<Vec<NewKey>>(&input::bytes(call).await?)?,
-    );
+pub(super) async fn set_keys(
+    State(live): State<Live>,
+    Path(domain): Path<String>,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let limiter = live.limiter();
+    let new_keys: Vec<NewKey> = input::read_json(body).await?;
     let domain = find_domain(&limiter, &domain)?;
-    if keys.len() > PAGE {
-        return Err(Problem::bad(format!("one call sets at most {PAGE} keys")));
+    if new_keys.len() > PAGE {
+        return Err(Problem::bad_request(format!(
+            "one call sets at most {PAGE} keys"
+        )));
     }
-    let mut settings = Vec::new();
-    for new in keys {
+    let mut changes = Vec::new();
+    for new in new_keys {
         let key = ApiKey {
             tenant: tenant_name(domain, &new.tenant)?,
-            plan: plan_name(domain, new.plan)?,
+            plan: plan_name(domain, new.plan.as_deref())?,
             revoked: new.revoked,
         };
-        let value = expiring(&limiter, key, new.expires_at, new.expires_in)?;
-        settings.push((Subject::Key(domain.name.clone(), new.digest), Some(value)));
+        let value = with_expiry(&limiter, key, new.expires_at, new.expires_in)?;
+        let subject = Subject::Key(domain.name.clone(), new.digest);
+        changes.push(setting(&subject, &value));
     }
-    store(&limiter, settings).await
+    store(&limiter, changes).await
 }
 
-pub async fn remove_key(
+/// It succeeds only if the key then stops working, since whoever removes a key relies on that.
+pub(super) async fn remove_key(
     State(live): State<Live>,
     Path((domain, digest)): Path<(String, String)>,
-) -> Done {
+) -> Result<StatusCode, Problem> {
     let limiter = live.limiter();
-    let (domain, digest) = (
-        find_domain(&limiter, &domain)?,
-        digest.parse().map_err(Problem::bad)?,
-    );
+    let domain = find_domain(&limiter, &domain)?;
+    let digest: KeyDigest = digest.parse().map_err(Problem::bad_request)?;
+    // Another replica may have stored the key a moment ago.
     limiter.follow_settings().await?;
-    // Somebody who removes a key must not be left believing that it has stopped working.
-    match limiter.look(|context| {
-        (
-            context.overrides.api_key(&domain.name, &digest).is_some(),
-            domain.api_key(&digest).is_some(),
-        )
-    }) {
-        (true, false) => {
-            store(
-                &limiter,
-                vec![(Subject::Key(domain.name.clone(), digest), None)],
-            )
-            .await
-        }
-        (_, true) => Err(Problem::new(
+    if domain.api_key(&digest).is_some() {
+        return Err(Problem::new(
             StatusCode::CONFLICT,
             "this key is in the policy file; revoke it, or remove it there",
-        )),
-        (false, false) => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such key")),
+        ));
     }
+    let is_set = limiter.look(|context| context.overrides.api_key(&domain.name, &digest).is_some());
+    if !is_set {
+        return Err(Problem::not_found("there is no such key"));
+    }
+    let subject = Subject::Key(domain.name.clone(), digest);
+    store(&limiter, vec![removal(&subject)]).await
 }
 
-pub(super) fn tenant_name(domain: &Domain, sent: &str) -> Result<String, Problem> {
-    let name = Some(domain.tenant_name(sent))
-        .filter(|name| (1..=LONGEST_REPORTED_TENANT).contains(&name.len()));
-    name.ok_or_else(|| {
-        Problem::bad(format!(
-            "a tenant's name has 1 to {LONGEST_REPORTED_TENANT} bytes"
-        ))
-    })
-}
-
-fn plan_name(domain: &Domain, sent: Option<String>) -> Result<Option<String>, Problem> {
-    sent.map(|name| domain.find_plan(&name).map(|plan| plan.name.clone()))
-        .transpose()
-        .map_err(Problem::bad)
-}
-
-fn expiring(
+/// A setting's value as it is stored, with the time at which it ends.
+fn with_expiry(
     limiter: &Limiter,
     value: impl Serialize,
-    at: Option<Timestamp>,
-    after: Option<Span>,
+    expires_at: Option<Timestamp>,
+    expires_in: Option<Span>,
 ) -> Result<Value, Problem> {
     let now = limiter.store().view().now;
-    let expires_at = match (at, after) {
+    let expires_at = match (expires_at, expires_in) {
         (Some(_), Some(_)) => {
-            return Err(Problem::bad("give `expires_at` or `expires_in`, not both"));
+            return Err(Problem::bad_request(
+                "give `expires_at` or `expires_in`, not both",
+            ));
         }
-        (Some(at), None) if at <= timestamp(now) => {
-            return Err(Problem::bad("`expires_at` has passed"));
+        (Some(time), None) if time <= timestamp(now) => {
+            return Err(Problem::bad_request("`expires_at` has passed"));
         }
-        (at, after) => at.or(after.map(|span| timestamp(now + span.0))),
+        (Some(time), None) => Some(time),
+        (None, Some(span)) => Some(timestamp(now + span.0)),
+        (None, None) => None,
     };
     Ok(json!(Expiring { value, expires_at }))
 }
 
-async fn store(limiter: &Limiter, settings: Vec<(Subject, Option<Value>)>) -> Done {
-    let changes = settings.iter().map(|(subject, value)| {
-        (
-            json!(subject).to_string(),
-            value.as_ref().map(Value::to_string),
-        )
-    });
-    let changes: Vec<Change> = changes.collect();
+fn setting(subject: &Subject, value: &Value) -> Change {
+    (json!(subject).to_string(), Some(value.to_string()))
+}
+
+fn removal(subject: &Subject) -> Change {
+    (json!(subject).to_string(), None)
+}
+
+async fn store(limiter: &Limiter, changes: Vec<Change>) -> Result<StatusCode, Problem> {
     limiter.change_settings(changes.clone()).await?;
     for (setting, value) in changes {
-        tracing::info!(target: "audit", %setting, value = %value.as_deref().unwrap_or("removed"), "setting changed");
+        let value = value.as_deref().unwrap_or("removed");
+        tracing::info!(target: "audit", %setting, %value, "setting changed");
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,28 +1,27 @@
-//! One tenant's usage.
+//! Reports one tenant's usage, in a form that is fit to show to that tenant.
 
 use axum::Json;
 use axum::extract::{Path, State};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::find_domain;
-use super::settings::tenant_name;
-use crate::api::Live;
+use super::lookup::{find_domain, tenant_name};
 use crate::api::http::problem::Problem;
+use crate::api::live::Live;
 use crate::engine::{Holding, Request, Spent};
 use crate::limiter::Limiter;
 use crate::policy::{AttributeId, Domain, Limit};
 use crate::time::{timestamp, whole_seconds};
 
 #[derive(Serialize)]
-pub struct TenantUsage {
+pub(super) struct TenantUsage {
     tenant: String,
     plan: Option<String>,
     pub limits: Vec<LimitUsage>,
 }
 
 #[derive(Serialize)]
-pub struct LimitUsage {
+pub(super) struct LimitUsage {
     pub name: String,
     pub route: Option<String>,
     kind: &'static str,
@@ -30,54 +29,57 @@ pub struct LimitUsage {
     limit: Option<u64>,
     pub remaining: Option<u64>,
     reset: u64,
-    pub current: Period,
-    last: Option<Period>,
+    pub current: PeriodUsage,
+    last: Option<PeriodUsage>,
 }
 
-/// The counts that are the tenant's own and no secret of the service's.
-pub fn own_holdings<'p>(
-    limiter: &'p Limiter,
-    domain: &'p Domain,
-    tenant: &[u8],
-    plan: Option<&str>,
-    wanted: fn(&Limit) -> bool,
-) -> Result<Vec<Holding<'p>>, Problem> {
-    let request = Request::with(
-        &domain.name,
-        [("tenant", tenant), ("plan", plan.unwrap_or("").as_bytes())],
-    );
-    let is_own = |limit: &Limit| limit.is_public() && limit.per.contains(&AttributeId::TENANT);
-    Ok(limiter.holdings(domain, &request, |limit| is_own(limit) && wanted(limit))?)
+/// Only a calendar quota's period has a start and an end.
+#[derive(Serialize)]
+pub(super) struct PeriodUsage {
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub used: u64,
+    pub overage: u64,
 }
 
-pub async fn of_tenant(
+impl From<Spent> for PeriodUsage {
+    fn from(spent: Spent) -> Self {
+        Self {
+            start: spent.period.map(|(start, _)| timestamp(start)),
+            end: spent.period.map(|(_, end)| timestamp(end)),
+            used: spent.used,
+            overage: spent.overage,
+        }
+    }
+}
+
+pub(super) async fn of_tenant(
     State(live): State<Live>,
     Path((domain, tenant)): Path<(String, String)>,
 ) -> Result<Json<TenantUsage>, Problem> {
     let limiter = live.limiter();
-    describe(&limiter, find_domain(&limiter, &domain)?, &tenant)
-        .await
-        .map(Json)
+    let domain = find_domain(&limiter, &domain)?;
+    Ok(Json(describe(&limiter, domain, &tenant).await?))
 }
 
-pub async fn describe(
+pub(super) async fn describe(
     limiter: &Limiter,
     domain: &Domain,
     tenant: &str,
 ) -> Result<TenantUsage, Problem> {
     let tenant = tenant_name(domain, tenant)?;
-    let plan = limiter
-        .consumers(domain, Some(tenant.as_bytes()))
-        .await?
-        .pop()
-        .and_then(|consumer| consumer.plan);
-    let holdings = own_holdings(limiter, domain, tenant.as_bytes(), plan.as_deref(), |_| {
-        true
-    })?;
-    let usages = limiter.usage(&holdings.iter().collect::<Vec<_>>()).await?;
-    let limits = holdings.iter().zip(usages).map(|(holding, usage)| {
+    // A plan that a key or a gateway names is known only from the record of the tenant's calls.
+    let mut consumers = limiter.consumers(domain, Some(tenant.as_bytes())).await?;
+    let named_plan = consumers.pop().and_then(|consumer| consumer.plan);
+    let named_plan = named_plan.as_deref();
+    let holdings = tenant_holdings(limiter, domain, tenant.as_bytes(), named_plan, |_| true)?;
+    let holdings: Vec<&Holding> = holdings.iter().collect();
+    let usages = limiter.usage(&holdings).await?;
+
+    let mut limits = Vec::new();
+    for (holding, usage) in holdings.iter().zip(usages) {
         let is_limited = !holding.allowance.is_unlimited();
-        LimitUsage {
+        limits.push(LimitUsage {
             name: holding.limit.name.clone(),
             route: holding.route.map(|route| route.name.clone()),
             kind: holding.allowance.key(),
@@ -86,44 +88,29 @@ pub async fn describe(
             remaining: is_limited.then(|| usage.remaining()),
             reset: whole_seconds(usage.reset),
             current: usage.current.into(),
-            last: usage.last.map(Period::from),
-        }
-    });
-    let plan = holdings
-        .first()
-        .and_then(|holding| holding.plan)
-        .map(|plan| plan.name.clone());
+            last: usage.last.map(PeriodUsage::from),
+        });
+    }
+    let plan = holdings.first().and_then(|holding| holding.plan);
     Ok(TenantUsage {
         tenant,
-        plan,
-        limits: limits.collect(),
+        plan: plan.map(|plan| plan.name.clone()),
+        limits,
     })
 }
 
-#[derive(Serialize)]
-pub struct Period {
-    pub start: Option<Timestamp>,
-    pub end: Option<Timestamp>,
-    pub used: u64,
-    pub overage: u64,
-}
-
-impl From<Spent> for Period {
-    fn from(
-        Spent {
-            used,
-            overage,
-            period,
-        }: Spent,
-    ) -> Self {
-        let (start, end) = period
-            .map(|(start, end)| (timestamp(start), timestamp(end)))
-            .unzip();
-        Self {
-            start,
-            end,
-            used,
-            overage,
-        }
-    }
+/// A tenant's counters of the wanted limits, without those that callers may not know about.
+pub(super) fn tenant_holdings<'p>(
+    limiter: &'p Limiter,
+    domain: &'p Domain,
+    tenant: &[u8],
+    plan: Option<&str>,
+    is_wanted: fn(&Limit) -> bool,
+) -> Result<Vec<Holding<'p>>, Problem> {
+    let plan = plan.unwrap_or_default().as_bytes();
+    let request = Request::with(&domain.name, [("tenant", tenant), ("plan", plan)]);
+    let is_reported = |limit: &Limit| {
+        limit.is_public() && limit.per.contains(&AttributeId::TENANT) && is_wanted(limit)
+    };
+    Ok(limiter.holdings(domain, &request, is_reported)?)
 }

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::input;
 use super::problem::Problem;
-use crate::api::{Live, envoy};
+use crate::api::envoy;
+use crate::api::live::Live;
 use crate::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
 use crate::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
     Entry, RateLimitOverride,
@@ -25,9 +26,14 @@ use crate::protocol::{TimeUnit, structs};
 pub async fn should_rate_limit(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
     let (deciders, call) = (
         live.deciders(),
-        input::parse::<Call>(&input::bytes(call).await?)?,
+        input::parse::<Call>(&input::read(call).await?)?,
     );
-    let response = envoy::answer(&deciders, &call.try_into().map_err(Problem::bad)?, None).await?;
+    let response = envoy::answer(
+        &deciders,
+        &call.try_into().map_err(Problem::bad_request)?,
+        None,
+    )
+    .await?;
     let status = if response.overall_code() == Code::Ok {
         StatusCode::OK
     } else {

@@ -1,4 +1,4 @@
-//! An HTTP error, as problem+json.
+//! An HTTP error, which is sent as problem+json. A refusal is no error: `api::body` writes that.
 
 use std::fmt::Display;
 
@@ -11,9 +11,10 @@ use serde_json::json;
 use crate::api::headers::PROBLEM_JSON;
 use crate::limiter::Failure;
 
-pub struct Problem {
-    pub status: StatusCode,
+pub(in crate::api) struct Problem {
+    status: StatusCode,
     pub detail: String,
+    /// A fixed word by which a program can tell the limiter's failures apart.
     reason: Option<&'static str>,
 }
 
@@ -26,8 +27,12 @@ impl Problem {
         }
     }
 
-    pub fn bad(detail: impl Display) -> Self {
+    pub fn bad_request(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
     }
 }
 
@@ -40,15 +45,20 @@ impl<F: Into<Failure>> From<F> for Problem {
             Failure::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self {
+            status,
+            detail: failure.to_string(),
             reason: Some(failure.name()),
-            ..Self::new(status, &failure)
         }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut body = json!({ "title": self.status.canonical_reason(), "status": self.status.as_u16(), "detail": self.detail });
+        let mut body = json!({
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "detail": self.detail,
+        });
         if let Some(reason) = self.reason {
             body["reason"] = reason.into();
         }

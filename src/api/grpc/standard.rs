@@ -1,4 +1,5 @@
-//! Health and reflection, which stream, and which tonic serves.
+//! gRPC's standard services, health and reflection. tonic serves them, and this file carries its
+//! frames to and from the HTTP/2 stream.
 
 use std::error::Error;
 use std::future::poll_fn;
@@ -6,8 +7,8 @@ use std::io;
 
 use bytes::Bytes;
 use futures_util::stream;
-use h2::RecvStream;
 use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tonic::service::Routes;
@@ -28,20 +29,21 @@ const HEALTH_NAMES: [&str; 4] = [
     limiter_server::SERVICE_NAME,
 ];
 
-pub struct Others(Routes);
+type RelayError = Box<dyn Error + Send + Sync>;
 
-impl Others {
+pub(super) struct StandardServices(Routes);
+
+impl StandardServices {
     pub fn new(health: HealthReporter) -> io::Result<Self> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = Routes::new(HealthServer::new(HealthService::from_health_reporter(
-            health,
-        )))
-        .add_service(reflection().build_v1().map_err(io::Error::other)?)
-        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+        let health = HealthServer::new(HealthService::from_health_reporter(health));
+        let routes = Routes::new(health)
+            .add_service(reflection().build_v1().map_err(io::Error::other)?)
+            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
         Ok(Self(routes.prepare()))
     }
 
@@ -56,44 +58,50 @@ async fn relay(
     routes: Routes,
     request: http::Request<RecvStream>,
     mut reply: SendResponse<Bytes>,
-) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let request = request.map(|body| {
-        StreamBody::new(stream::try_unfold(body, async |mut body| {
-            let Some(piece) = body.data().await.transpose()? else {
-                return Ok(None);
-            };
-            body.flow_control().release_capacity(piece.len())?;
-            Ok::<_, h2::Error>(Some((Frame::data(piece), body)))
-        }))
-    });
+) -> Result<(), RelayError> {
+    let request = request.map(|body| StreamBody::new(stream::try_unfold(body, next_frame)));
     let (head, mut body) = routes.oneshot(request).await?.into_parts();
     let is_empty = http_body::Body::is_end_stream(&body);
     let mut stream = reply.send_response(http::Response::from_parts(head, ()), is_empty)?;
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame.transpose()?,
-            _ = poll_fn(|task| stream.poll_reset(task)) => None,
+            _caller_left = poll_fn(|task| stream.poll_reset(task)) => None,
         };
-        match frame.map(Frame::into_data) {
-            Some(Ok(data)) => {
-                // A caller who does not read must not make answers pile up here.
-                stream.reserve_capacity(1);
-                while stream.capacity() == 0 {
-                    poll_fn(|task| stream.poll_capacity(task))
-                        .await
-                        .ok_or("the caller left")??;
-                }
-                stream.send_data(data, false)?;
+        let Some(frame) = frame else {
+            return Ok(());
+        };
+        match frame.into_data() {
+            Ok(data) => send_when_ready(&mut stream, data).await?,
+            Err(last_frame) => {
+                let trailers = last_frame.into_trailers().unwrap_or_default();
+                return Ok(stream.send_trailers(trailers)?);
             }
-            Some(Err(last)) => {
-                return Ok(stream.send_trailers(last.into_trailers().unwrap_or_default())?);
-            }
-            None => return Ok(()),
         }
     }
 }
 
-pub async fn set_health(reporter: &HealthReporter, ready: bool) {
+async fn next_frame(mut body: RecvStream) -> Result<Option<(Frame<Bytes>, RecvStream)>, h2::Error> {
+    let Some(data) = body.data().await.transpose()? else {
+        return Ok(None);
+    };
+    body.flow_control().release_capacity(data.len())?;
+    Ok(Some((Frame::data(data), body)))
+}
+
+/// Waits until the caller has room, so that answers do not pile up for one who does not read.
+async fn send_when_ready(stream: &mut SendStream<Bytes>, data: Bytes) -> Result<(), RelayError> {
+    stream.reserve_capacity(1);
+    while stream.capacity() == 0 {
+        let Some(capacity) = poll_fn(|task| stream.poll_capacity(task)).await else {
+            return Err("the caller left".into());
+        };
+        capacity?;
+    }
+    Ok(stream.send_data(data, false)?)
+}
+
+pub(crate) async fn set_health(reporter: &HealthReporter, ready: bool) {
     let status = if ready {
         ServingStatus::Serving
     } else {
