@@ -1,4 +1,5 @@
-//! The flags that exist for envoyproxy/ratelimit's users.
+//! The flags of `weir serve` that exist for envoyproxy/ratelimit's users. `compat::environment` sets
+//! them from that service's variables.
 
 use std::io;
 use std::net::SocketAddr;
@@ -47,11 +48,11 @@ pub struct DescriptorOptions {
         value_name = "ANSWER",
         default_value = "error"
     )]
-    on_failure: Failure,
+    on_failure: FailureAnswer,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Failure {
+enum FailureAnswer {
     Error,
     Allow,
     Deny,
@@ -60,39 +61,28 @@ enum Failure {
 fn header_names(text: &str) -> Result<[String; 3], &'static str> {
     let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
     let are_valid = names.iter().all(|name| HeaderName::try_from(name).is_ok());
-    names
-        .try_into()
-        .ok()
-        .filter(|_| are_valid)
-        .ok_or("expected three header names")
+    match names.try_into() {
+        Ok(names) if are_valid => Ok(names),
+        _ => Err("expected three header names"),
+    }
 }
 
-impl From<DescriptorOptions> for DescriptorSettings {
-    fn from(options: DescriptorOptions) -> Self {
-        let DescriptorOptions {
-            shadow_mode,
-            quota_mode,
-            stop_increment,
-            merge_domains,
-            calendar_months,
-            dynamic_metadata,
-            near_limit_ratio,
-            ..
-        } = options;
-        let on_failure = match options.on_failure {
-            Failure::Error => None,
-            Failure::Allow => Some(OnFailure::Allow),
-            Failure::Deny => Some(OnFailure::Deny),
+impl DescriptorOptions {
+    pub fn settings(&self) -> DescriptorSettings {
+        let on_failure = match self.on_failure {
+            FailureAnswer::Error => None,
+            FailureAnswer::Allow => Some(OnFailure::Allow),
+            FailureAnswer::Deny => Some(OnFailure::Deny),
         };
-        Self {
-            shadow_mode,
-            quota_mode,
-            stop_increment,
-            merge_domains,
-            calendar_months,
-            dynamic_metadata,
-            headers: options.limit_headers,
-            near_limit_ratio,
+        DescriptorSettings {
+            shadow_mode: self.shadow_mode,
+            quota_mode: self.quota_mode,
+            stop_increment: self.stop_increment,
+            merge_domains: self.merge_domains,
+            calendar_months: self.calendar_months,
+            dynamic_metadata: self.dynamic_metadata,
+            headers: self.limit_headers.clone(),
+            near_limit_ratio: self.near_limit_ratio,
             on_failure,
         }
     }
@@ -141,29 +131,25 @@ pub struct OutputOptions {
 }
 
 impl OutputOptions {
-    pub fn onto(self, settings: Settings) -> io::Result<Settings> {
-        let mapper = self.metrics_mapper.map(|path| {
-            Mapper::load(&path)
-                .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
-        });
-        Ok(Settings {
-            statsd: self
-                .statsd
-                .map(|target| Statsd::new(&target, self.statsd_tags, self.statsd_period.into())),
-            extra_metrics: self.metrics.map(|address| {
-                (
-                    address,
-                    format!("/{}", self.metrics_path.trim_start_matches('/')),
-                )
-            }),
-            mapper: mapper.transpose()?,
-            probes: Probes {
-                strict_healthcheck: self.strict_healthcheck,
-                need_policy: self.ready_needs_policy,
-                need_redis: self.ready_needs_redis,
-            },
-            ..settings
-        })
+    pub fn apply_to(self, settings: &mut Settings) -> io::Result<()> {
+        if let Some(target) = self.statsd {
+            let period = self.statsd_period.into();
+            settings.statsd = Some(Statsd::new(&target, self.statsd_tags, period));
+        }
+        if let Some(address) = self.metrics {
+            let path = format!("/{}", self.metrics_path.trim_start_matches('/'));
+            settings.extra_metrics = Some((address, path));
+        }
+        if let Some(path) = self.metrics_mapper {
+            let with_path = |error| io::Error::other(format!("{}: {error}", path.display()));
+            settings.mapper = Some(Mapper::load(&path).map_err(with_path)?);
+        }
+        settings.probes = Probes {
+            strict_healthcheck: self.strict_healthcheck,
+            need_policy: self.ready_needs_policy,
+            need_redis: self.ready_needs_redis,
+        };
+        Ok(())
     }
 }
 
@@ -215,17 +201,18 @@ pub struct XdsOptions {
 }
 
 impl XdsOptions {
-    pub fn settings(self) -> Option<XdsSettings> {
+    /// None unless the rules come from a management server.
+    pub fn settings(&self) -> Option<XdsSettings> {
         Some(XdsSettings {
-            server: self.xds?,
+            server: self.xds.clone()?,
             tls: self.xds_tls.then(|| TlsFiles {
-                authority: self.xds_ca,
-                identity: self.xds_cert.zip(self.xds_key),
+                authority: self.xds_ca.clone(),
+                identity: self.xds_cert.clone().zip(self.xds_key.clone()),
             }),
-            server_name: self.xds_server_name,
-            node: self.xds_node,
-            node_metadata: self.xds_metadata,
-            headers: self.xds_headers,
+            server_name: self.xds_server_name.clone(),
+            node: self.xds_node.clone(),
+            node_metadata: self.xds_metadata.clone(),
+            headers: self.xds_headers.clone(),
         })
     }
 }

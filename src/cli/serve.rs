@@ -1,8 +1,10 @@
-//! `weir serve`.
+//! `weir serve`: its flags, and the life of the process from the first rules to the last signal.
 
+use std::error::Error;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -11,14 +13,14 @@ use super::arguments::address;
 use super::ratelimit::{DescriptorOptions, OutputOptions, XdsOptions};
 use super::result::CommandResult;
 use super::store::StoreOptions;
-use crate::compat::{DescriptorSettings, Ruleset, Xds};
+use crate::compat::Ruleset;
 use crate::limiter::DEFAULT_MAX_HELD;
 use crate::policy::{Files, Span};
 use crate::secret::read_word;
 use crate::server::{
-    Addresses, DEFAULT_MAX_CONNECTIONS, PolicyFiles, Port, Server, Settings, TlsSettings,
+    Addresses, DEFAULT_MAX_CONNECTIONS, EmptyStart, Origin, Port, Server, Settings, TlsSettings,
 };
-use crate::telemetry::{LogFormat, start_logging};
+use crate::telemetry::{LogFormat, start_logging, start_tracing};
 
 #[derive(Args)]
 pub struct Options {
@@ -138,13 +140,36 @@ struct TlsOptions {
     tls_ports: Vec<Port>,
 }
 
-/// Where new policies come from.
-enum Origin {
-    Files(PolicyFiles),
-    Xds(Box<Xds>),
+/// How the process was told to stop.
+enum Stop {
+    /// SIGTERM, which leaves time for balancers to notice.
+    Drain,
+    /// SIGINT.
+    Now,
 }
 
-/// `ignored` names variables that were set and no longer matter.
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) -> Stop {
+        tokio::select! {
+            _ = self.terminate.recv() => Stop::Drain,
+            _ = self.interrupt.recv() => Stop::Now,
+        }
+    }
+}
+
+/// `ignored` names tuning variables of envoyproxy/ratelimit that were set.
 pub async fn run(options: Options, ignored: &[String]) -> CommandResult {
     start_logging(&options.log, options.log_format)?;
     if !ignored.is_empty() {
@@ -153,116 +178,79 @@ pub async fn run(options: Options, ignored: &[String]) -> CommandResult {
             ignored.join(", ")
         );
     }
-    let traces = options
-        .otlp
-        .map(crate::telemetry::start_tracing)
-        .transpose()?;
-    let hangup = signal(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let descriptors = DescriptorSettings::from(options.descriptors);
-    let (origin, policy) = match options.xds.settings() {
-        Some(xds) => tokio::select! {
-            first = first_from_xds(Xds::new(xds, descriptors.clone()), descriptors, options.start_empty) => first,
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
-        },
-        None => {
-            let path = options.config.unwrap_or_default();
-            let (files, policy) = PolicyFiles::open(
-                Files {
-                    path: path.clone(),
-                    every_file: options.every_file,
-                },
-                descriptors,
-            )?;
-            (
-                Origin::Files(files),
-                if options.start_empty {
-                    policy
-                } else {
-                    policy.unless_empty(&path)?
-                },
-            )
-        }
+    let traces = options.otlp.clone().map(start_tracing).transpose()?;
+    let mut signals = StopSignals::listen()?;
+    let (mut origin, rules) = tokio::select! {
+        first = options.first_rules() => first?,
+        _ = signals.next() => return Ok(()),
     };
 
-    let Options {
-        grpc, http, admin, ..
-    } = options;
-    let defaults = options.output.onto(Settings::new(
-        options.store.backend()?,
-        Addresses { grpc, http, admin },
-    ))?;
-    let settings = Settings {
-        workers: options.workers.unwrap_or(defaults.workers),
-        max_held: options.max_held,
-        max_connections: options.max_connections,
-        max_connection_age: options.max_connection_age.into(),
-        tls: options.tls.settings(),
-        admin_token: options
-            .admin_token_file
-            .as_deref()
-            .map(read_word)
-            .transpose()?,
-        webhook: options.webhook,
-        ..defaults
-    };
-
-    let server = Server::start(policy, settings).await?;
+    let drain_time = Duration::from(options.drain_time);
+    let server = Server::start(rules, options.settings()?).await?;
     let Addresses { grpc, http, admin } = server.addresses;
     tracing::info!(%grpc, %http, %admin, "listening");
 
-    let is_orderly = tokio::select! {
-        () = origin.follow(&server, hangup) => false,
-        _ = terminate.recv() => true,
-        _ = interrupt.recv() => false,
+    let stop = loop {
+        tokio::select! {
+            reload = origin.next() => server.reload(reload),
+            stop = signals.next() => break stop,
+        }
     };
     tracing::info!("stopping");
-    if is_orderly {
+    if let Stop::Drain = stop {
         server.announce_leaving();
-        let _ = tokio::time::timeout(options.drain_time.into(), terminate.recv()).await;
+        // A second signal cuts the wait short.
+        let _ = tokio::time::timeout(drain_time, signals.next()).await;
     }
     server.stop().await;
-    if let Some(Err(error)) = traces.map(|traces| traces.shutdown()) {
+    if let Some(traces) = traces
+        && let Err(error) = traces.shutdown()
+    {
         tracing::warn!(%error, "the last spans were not sent");
     }
     Ok(())
 }
 
-async fn first_from_xds(
-    mut xds: Xds,
-    descriptors: DescriptorSettings,
-    start_empty: bool,
-) -> (Origin, Ruleset) {
-    let mut policy = Ruleset::awaited(descriptors);
-    while policy.descriptors.is_awaited && !start_empty {
-        match xds.next().await {
-            Ok(first) => policy = first,
-            Err(cause) => {
-                tracing::error!(
-                    cause,
-                    "the xDS server's policy is rejected; waiting for another"
-                )
-            }
+impl Options {
+    async fn first_rules(&self) -> Result<(Origin, Ruleset), Box<dyn Error>> {
+        // This comes first even with xDS, since a SIGHUP that nothing handles ends the process.
+        let hangup = signal(SignalKind::hangup())?;
+        let descriptors = self.descriptors.settings();
+        let empty_start = if self.start_empty {
+            EmptyStart::Allowed
+        } else {
+            EmptyStart::Refused
+        };
+        if let Some(xds) = self.xds.settings() {
+            return Ok(Origin::xds(xds, descriptors, empty_start).await);
         }
+        let files = Files {
+            path: self.config.clone().unwrap_or_default(),
+            every_file: self.every_file,
+        };
+        Ok(Origin::files(files, descriptors, empty_start, hangup)?)
     }
-    (Origin::Xds(Box::new(xds)), policy)
-}
 
-impl Origin {
-    async fn follow(self, server: &Server, hangup: Signal) {
-        match self {
-            Self::Files(files) => files.follow(server, hangup).await,
-            Self::Xds(mut xds) => loop {
-                match xds.next().await {
-                    Ok(policy) => server.set_policy(policy),
-                    Err(cause) => server.keep_policy(Some(cause)),
-                }
-            },
-        }
+    fn settings(self) -> Result<Settings, Box<dyn Error>> {
+        let addresses = Addresses {
+            grpc: self.grpc,
+            http: self.http,
+            admin: self.admin,
+        };
+        let defaults = Settings::new(self.store.backend()?, addresses);
+        let admin_token = self.admin_token_file.as_deref().map(read_word);
+        let mut settings = Settings {
+            workers: self.workers.unwrap_or(defaults.workers),
+            max_held: self.max_held,
+            max_connections: self.max_connections,
+            max_connection_age: self.max_connection_age.into(),
+            tls: self.tls.settings(),
+            admin_token: admin_token.transpose()?,
+            webhook: self.webhook,
+            ..defaults
+        };
+        self.output.apply_to(&mut settings)?;
+        Ok(settings)
     }
 }
 

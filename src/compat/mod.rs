@@ -30,6 +30,7 @@ mod xds;
 pub use mapper::Mapper;
 pub use probes::Probes;
 pub use ruleset::Ruleset;
+pub(crate) use ruleset::RulesetBuilder;
 pub(crate) use service::DescriptorService;
 pub use settings::DescriptorSettings;
 pub(crate) use stats::Stats;

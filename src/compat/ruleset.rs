@@ -61,10 +61,7 @@ impl Ruleset {
         Self::compile(&[Source::new(path, text)], settings)?.unless_empty(path)
     }
 
-    pub(crate) fn compile(
-        sources: &[Source],
-        settings: DescriptorSettings,
-    ) -> Result<Self, PolicyError> {
+    fn compile(sources: &[Source], settings: DescriptorSettings) -> Result<Self, PolicyError> {
         let mut builder = RulesetBuilder::new(settings);
         for source in sources {
             for_each_domain(source, |document| builder.add(document?))?;
@@ -141,6 +138,18 @@ impl RulesetBuilder {
             return Err(Problem::defined_twice(&name));
         }
         compile::add(self.descriptor_domains.entry(name).or_default(), raw)
+    }
+
+    /// Takes out all that was added for a domain. A document with a mistake may have left a part.
+    pub fn remove(&mut self, name: &str) {
+        self.weir_domains.shift_remove(name);
+        self.descriptor_domains.shift_remove(name);
+    }
+
+    /// Whether it is a descriptor domain without any rule.
+    pub fn is_bare(&self, name: &str) -> bool {
+        let domain = self.descriptor_domains.get(name);
+        domain.is_some_and(|domain| domain.rules.is_empty())
     }
 
     fn contains(&self, name: &str) -> bool {

@@ -1,20 +1,28 @@
-//! Notices that files have changed. Looking at them, instead of asking to be told, works through
+//! Notices that a file has changed. Looking at it, instead of asking to be told, works through
 //! Kubernetes' swapped links, editors' renames and network mounts alike.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::path::Path;
 
-/// For each file that is there: its inode, its length, and when it was last written.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct FileFingerprint(Vec<(PathBuf, u64, u64, Option<SystemTime>)>);
+/// Differs after any change to a file. A file that cannot be found has the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileFingerprint {
+    inode: u64,
+    length: u64,
+    /// The inode's time of change, in seconds and nanoseconds. Unlike the time of modification, it
+    /// cannot be put back by a tool that copies files, and it moves when permissions are mended.
+    changed: (i64, i64),
+}
 
 impl FileFingerprint {
-    pub fn of(files: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stamps = files.into_iter().filter_map(|path| {
-            let file = path.metadata().ok()?;
-            Some((path, file.ino(), file.len(), file.modified().ok()))
-        });
-        Self(stamps.collect())
+    pub fn of(path: &Path) -> Self {
+        let Ok(file) = path.metadata() else {
+            return Self::default();
+        };
+        Self {
+            inode: file.ino(),
+            length: file.len(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        }
     }
 }

@@ -12,16 +12,16 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
-use super::connection::HANDSHAKE_TIME;
 use crate::api::grpc::GrpcPort;
 
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Envoy sends all of a worker's calls down one connection, the held ones too.
 const MAX_STREAMS: u32 = 20_000;
 const WINDOW_BYTES: u32 = 1 << 20;
 const MAX_HEAD_BYTES: u32 = 16 << 10;
 /// Pings find clients that have vanished.
 const PING_PERIOD: Duration = Duration::from_secs(60);
-const PING_PATIENCE: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// When `leave` is ready, the client is told to go elsewhere, and its calls in flight end.
 pub async fn serve(
@@ -34,14 +34,16 @@ pub async fn serve(
         .initial_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_header_list_size(MAX_HEAD_BYTES)
-        // A replica that stalls finds many calls waiting, some given up. That is no abuse.
+        // A replica that stalls finds many calls waiting, some of them cancelled. h2 must not take
+        // that for an attack, and close the connection.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .data_frame_budget(MAX_STREAMS as usize * 256)
         .handshake(socket);
     let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIME, handshake).await else {
         return;
     };
-    let (mut vanished, mut leave) = (pin!(vanished(connection.ping_pong())), pin!(leave.fuse()));
+    let mut vanished = pin!(vanished(connection.ping_pong()));
+    let mut leave = pin!(leave.fuse());
     let mut calls = FuturesUnordered::new();
     poll_fn(|task| {
         if leave.poll_unpin(task).is_ready() {
@@ -52,7 +54,8 @@ pub async fn serve(
             let Some(Ok((request, reply))) = accepted else {
                 return Poll::Ready(());
             };
-            // Under Tokio's budget for one task, a few calls would be served again and again and the rest starve.
+            // Tokio makes a task yield after a fixed amount of work. All calls share this task, so
+            // under that budget the first few would be served again and again while the rest starve.
             calls.push(unconstrained(port.answer(request, reply)));
         }
         while calls.poll_next_unpin(task) == Poll::Ready(Some(())) {}
@@ -61,10 +64,11 @@ pub async fn serve(
     .await;
 }
 
+/// Ends when a ping goes unanswered.
 async fn vanished(mut pings: Option<PingPong>) {
     while let Some(pings) = &mut pings {
         sleep(PING_PERIOD).await;
-        if timeout(PING_PATIENCE, pings.ping(Ping::opaque()))
+        if timeout(PING_TIMEOUT, pings.ping(Ping::opaque()))
             .await
             .is_err()
         {

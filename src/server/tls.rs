@@ -15,8 +15,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::connection::Port;
 use super::fingerprint::FileFingerprint;
+use super::port::Port;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 
@@ -26,7 +26,7 @@ pub struct TlsSettings {
     pub key: PathBuf,
     /// Clients must show a certificate from this authority.
     pub client_authority: Option<PathBuf>,
-    /// And it must be for this name.
+    /// A client's certificate must be for this name.
     pub client_name: Option<String>,
     pub ports: Vec<Port>,
 }
@@ -62,41 +62,29 @@ impl Tls {
             .accept(socket)
             .await?;
         if let Some(name) = &self.client_name {
-            let shown = socket
-                .get_ref()
-                .1
-                .peer_certificates()
-                .and_then(<[_]>::first)
-                .ok_or(io::ErrorKind::PermissionDenied)?;
-            ParsedCertificate::try_from(shown)
-                .and_then(|shown| rustls::client::verify_server_name(&shown, name))
-                .map_err(io::Error::other)?;
+            let (_, session) = socket.get_ref();
+            let chain = session.peer_certificates().unwrap_or_default();
+            let certificate = chain.first().ok_or(io::ErrorKind::PermissionDenied)?;
+            let parsed = ParsedCertificate::try_from(certificate).map_err(io::Error::other)?;
+            rustls::client::verify_server_name(&parsed, name).map_err(io::Error::other)?;
         }
         Ok(socket)
     }
 
-    /// A key that does not go with its certificate, as while only one is replaced, changes nothing.
+    /// Takes the files again whenever they change. While only one of the key and the certificate has
+    /// been replaced they do not go together, and the old pair stays in use.
     pub async fn keep_current(self: Arc<Self>) {
-        let TlsSettings {
-            certificate,
-            key,
-            client_authority,
-            ..
-        } = &self.settings;
-        let mut loaded = FileFingerprint::default();
+        let mut tried = Vec::new();
         loop {
-            let stamp = FileFingerprint::of(
-                [certificate, key]
-                    .into_iter()
-                    .chain(client_authority)
-                    .cloned(),
-            );
-            if std::mem::replace(&mut loaded, stamp.clone()) != stamp {
+            let fingerprints = self.settings.fingerprints();
+            if fingerprints != tried {
+                tried = fingerprints;
                 match self.settings.load() {
                     Ok(config) => self.config.store(Arc::new(config)),
-                    Err(error) => {
-                        tracing::error!(%error, "the certificates have changed but cannot be used; keeping the old ones")
-                    }
+                    Err(error) => tracing::error!(
+                        %error,
+                        "the certificates have changed but cannot be used; keeping the old ones"
+                    ),
                 }
             }
             tokio::time::sleep(LOOK_PERIOD).await;
@@ -105,6 +93,15 @@ impl Tls {
 }
 
 impl TlsSettings {
+    fn fingerprints(&self) -> Vec<FileFingerprint> {
+        let mut paths = vec![&self.certificate, &self.key];
+        paths.extend(&self.client_authority);
+        paths
+            .into_iter()
+            .map(|path| FileFingerprint::of(path))
+            .collect()
+    }
+
     fn load(&self) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone())

@@ -35,61 +35,130 @@ async fn until_limit_is(client: &Client, size: u64) {
     .await;
 }
 
-#[tokio::test]
-async fn a_bad_reload_is_loud_and_changes_nothing() {
-    let good = policy("5/h") + "  - { name: other, per: user, window: 5/h }\n";
-    let weir = Weir::start(&good, &[]);
-    let (client, folder) = (Client::of(&weir), weir.process.folder.path());
-    assert_eq!(passes(&client, 2).await, 2);
-    let mid_line = format!("{}  - name: third\n    per: user\n    concurrent: 10", good);
-    write(folder, "policy.yaml", &format!("{mid_line}0\n"));
-    within(2, "a good file is taken", async || {
-        client
-            .metric("weir_policy_reloads_total result=applied")
-            .await
-            == 1.0
+/// Waits until every place that reports a failed reload names the cause.
+async fn until_failure_is_reported(weir: &Weir, cause: &str) {
+    let client = Client::of(weir);
+    within(2, cause, async || {
+        client.get("/readyz").await.text.contains(cause)
     })
     .await;
+    let status = Answer::to(client.http.get(format!("{}/v1/status", client.admin_url))).await;
+    assert!(status.text.contains(cause), "{}", status.text);
+    assert!(weir.process.output().contains(cause));
+    assert_eq!(client.metric("weir_policy_reload_failed").await, 1.0);
+}
+
+#[tokio::test]
+async fn a_bad_reload_is_loud_and_changes_nothing() {
+    let weir = Weir::start(&policy("5/h"), &[]);
+    let client = Client::of(&weir);
+    let folder = weir.process.folder.path();
+    assert_eq!(passes(&client, 2).await, 2);
 
     let saves = [
         (&*policy("5/huor"), "policy.yaml:3"),
         ("", "no policy here"),
-        (&mid_line, "breaks off"),
-        (
-            &policy("5/h").replace("domain", "# edited\ndomain"),
-            "may be half-written",
-        ),
+        ("domain: api\n", "has lost its `limits`"),
     ];
     for (text, cause) in saves {
         write(folder, "policy.yaml", text);
-        within(2, cause, async || {
-            client.get("/readyz").await.text.contains(cause)
-        })
-        .await;
-        let status = Answer::to(client.http.get(format!("{}/v1/status", client.admin_url))).await;
-        assert!(weir.process.output().contains(cause) && status.text.contains(cause));
-        assert_eq!(
-            (
-                client.metric("weir_policy_reload_failed").await,
-                client.check("user=u cost=0").await.left("other")
-            ),
-            (1.0, 5)
-        );
+        until_failure_is_reported(&weir, cause).await;
+        assert_eq!(client.check("tenant=a cost=0").await.left("hourly"), 3);
     }
+    fs::remove_file(folder.join("policy.yaml")).unwrap();
+    until_failure_is_reported(&weir, "No such file").await;
     assert_eq!(passes(&client, 9).await, 3);
 
+    write(folder, "policy.yaml", &policy("7/h"));
     weir.process.signal(Signal::HUP);
-    within(2, "the signal says that it is meant", async || {
+    until_limit_is(&client, 7).await;
+    assert_eq!(client.metric("weir_policy_reload_failed").await, 0.0);
+    assert_eq!(passes(&client, 9).await, 2);
+}
+
+#[tokio::test]
+async fn a_shorter_file_is_loaded_within_a_second() {
+    let first = "domain: api\nlimits:\n  - name: hourly\n    per: tenant\n    concurrent: 100";
+    let longer = format!("{first}0\n  - {{ name: other, per: user, window: 5/h }}\n");
+    let weir = Weir::start(&longer, &[]);
+    let client = Client::of(&weir);
+    // Each version is the start of the one before, as a file is while it is being written.
+    let versions = [
+        (format!("{first}0\n"), 1000),
+        (first.to_owned(), 100),
+        (first.replace("100", "10"), 10),
+    ];
+    for (text, size) in versions {
+        write(weir.process.folder.path(), "policy.yaml", &text);
+        within(1, "the shorter file applies", async || {
+            let answer = client.check("tenant=a user=u").await;
+            let limits = answer.body["limits"].as_array().unwrap();
+            limits.len() == 1 && limits[0]["limit"] == size
+        })
+        .await;
+        assert_eq!(client.metric("weir_policy_reload_failed").await, 0.0);
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_keeps_the_length_and_the_time_is_noticed() {
+    let weir = Weir::start(&policy("5/h"), &[]);
+    let path = weir.process.folder.path().join("policy.yaml");
+    let modified = path.metadata().unwrap().modified().unwrap();
+    fs::write(&path, policy("7/h")).unwrap();
+    fs::File::open(&path)
+        .unwrap()
+        .set_modified(modified)
+        .unwrap();
+    until_limit_is(&Client::of(&weir), 7).await;
+}
+
+#[tokio::test]
+async fn one_teams_typo_holds_up_no_other_team() {
+    let descriptors = |domain: &str, limit: &str| {
+        let rule =
+            format!("{{ key: k, rate_limit: {{ unit: hour, requests_per_unit: {limit} }} }}");
+        format!("domain: {domain}\ndescriptors: [{rule}]\n")
+    };
+    let teams = |folder: &Path| {
+        let teams = folder.join("teams");
+        fs::create_dir(&teams).unwrap();
+        write(&teams, "api.yaml", &policy("5/h"));
+        write(&teams, "search.yaml", &descriptors("search", "11"));
+        teams
+    };
+    let weir = Weir::start_on(free_port(), teams, &[]);
+    let client = Client::of(&weir);
+    let teams = weir.process.folder.path().join("teams");
+    let search_rules = async || {
+        let page = client.http.get(format!("{}/rlconfig", client.admin_url));
+        Answer::to(page).await.text
+    };
+
+    write(&teams, "search.yaml", &descriptors("search", "twelve"));
+    write(&teams, "api.yaml", &policy("7/h"));
+    until_limit_is(&client, 7).await;
+    until_failure_is_reported(&weir, "search.yaml:2").await;
+    until_failure_is_reported(&weir, "kept as before: `search`").await;
+    assert!(search_rules().await.contains("requests_per_unit=11"));
+
+    write(&teams, "search.yaml", &descriptors("search", "12"));
+    write(&teams, "api.yaml", "domain: api\nlimits: [}");
+    until_failure_is_reported(&weir, "kept as before: `api`").await;
+    assert!(search_rules().await.contains("requests_per_unit=12"));
+    assert_eq!(passes(&client, 9).await, 7);
+
+    // A replica that starts now has no version of `api` to keep.
+    let config = format!("--config={}", teams.display());
+    let (code, output) =
+        crate::command::weir(&["serve", &config, "--grpc=0", "--http=0", "--admin=0"]);
+    assert!(code == Some(1) && output.contains("api.yaml:2"), "{output}");
+
+    fs::remove_file(teams.join("api.yaml")).unwrap();
+    within(2, "the failure ends with its file", async || {
         client.metric("weir_policy_reload_failed").await == 0.0
     })
     .await;
-    assert_eq!(
-        client.check("user=u").await.body["limits"],
-        serde_json::json!([])
-    );
-    write(folder, "policy.yaml", &policy("7/h"));
-    until_limit_is(&client, 7).await;
-    assert_eq!(passes(&client, 9).await, 2);
 }
 
 fn mount(folder: &Path, version: &str, size: &str) {

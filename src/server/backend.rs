@@ -1,0 +1,33 @@
+//! Where a replica keeps its counts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
+
+/// No caller waits for the admin port or for background work, so Redis may take this long there.
+const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub enum Backend {
+    Memory(Arc<MemoryStore>),
+    Redis(Box<RedisConfig>),
+}
+
+impl Backend {
+    /// Each call makes its own connections to Redis, and the runtime that calls drives them.
+    pub async fn open(&self) -> Arc<dyn Store> {
+        match self {
+            Self::Memory(store) => store.clone(),
+            Self::Redis(config) => Arc::new(RedisStore::start(*config.clone()).await),
+        }
+    }
+
+    /// The same store, as the admin port and the background work use it.
+    pub(super) fn for_control(mut self) -> Self {
+        if let Self::Redis(config) = &mut self {
+            config.timeout = config.timeout.max(CONTROL_TIMEOUT);
+        }
+        self
+    }
+}
