@@ -7,8 +7,8 @@ use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::attribute::{AttributeId, AttributeType, Schema, fold, parse_address};
-use super::path;
 use super::read::{At, Flag, OneOrMany, Problem, Scalar, ScalarOrMap};
+use super::routing::path;
 use super::shortlist::Heading;
 
 /// A map whose tests must all hold, or a list of such maps of which one must.

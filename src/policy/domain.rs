@@ -10,7 +10,7 @@ use super::attribute::{AttributeId, Schema, fold};
 use super::condition::{Conditions, Networks};
 use super::limit::Limit;
 use super::read::{Scalar, unknown};
-use super::route::{Route, RouteMatch, RouteTree};
+use super::routing::router::{Route, RouteMatch, RouteTree};
 use super::shortlist::Shortlist;
 use super::tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 use crate::time::Micros;

@@ -8,11 +8,10 @@ mod documents;
 mod domain;
 mod limit;
 mod overrides;
-mod path;
 mod prefixes;
 mod quantity;
 mod read;
-mod route;
+mod routing;
 mod shortlist;
 mod tenant;
 
@@ -31,7 +30,7 @@ pub use quantity::{Count, Share, Span};
 #[cfg(feature = "server")]
 pub(crate) use read::{At, Flag, Scalar, ScalarOrMap, shaped, unknown};
 pub use read::{Files, PolicyError, Problem, Source};
-pub use route::Route;
+pub use routing::router::Route;
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 
 use domain::ByName;

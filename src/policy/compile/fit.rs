@@ -5,7 +5,7 @@ use crate::policy::attribute::AttributeId;
 use crate::policy::condition::Conditions;
 use crate::policy::domain::Domain;
 use crate::policy::limit::{Limit, Unit};
-use crate::policy::route::Route;
+use crate::policy::routing::router::Route;
 
 /// For each limit, the dearest route of each priority that it is sure to be charged for.
 pub struct MaxRouteCost<'d>(Vec<[Option<&'d Route>; 4]>);

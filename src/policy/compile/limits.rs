@@ -14,7 +14,7 @@ use crate::policy::domain::{Domain, Priority};
 use crate::policy::limit::{Earn, Limit, Unit};
 use crate::policy::quantity::{Share, Span};
 use crate::policy::read::{At, Flag, Problem, Scalar, ScalarOrMap, shaped, unknown};
-use crate::policy::route::Route;
+use crate::policy::routing::router::Route;
 use crate::time::{Micros, SECOND};
 
 const DEFAULT_HOLD: Micros = 60 * SECOND;

@@ -12,7 +12,7 @@ use super::attribute::{AttributeId, AttributeType, Schema};
 use super::condition::{Conditions, Networks, RawConditions};
 use super::domain::{ByName, Domain, HeaderStyle, Headers, OnFailure, Priority};
 use super::read::{At, Problem, Scalar, ScalarOrMap};
-use super::route::{PatternError, Route, RouteTree};
+use super::routing::router::{PatternError, Route, RouteTree};
 use crate::time::{MINUTE, Micros};
 use raw::{RawDomain, RawRoute, RawType, RawTypeName};
 

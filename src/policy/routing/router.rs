@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use super::attribute::{AttributeId, AttributeType, Schema, fold};
-use super::domain::{OnFailure, Priority};
 use super::path::{self, Segments};
+use crate::policy::attribute::{AttributeId, AttributeType, Schema, fold};
+use crate::policy::domain::{OnFailure, Priority};
 
 const MOST_SEGMENTS: usize = 64;
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-use super::attribute::fold;
+use crate::policy::attribute::fold;
 
 pub type Segments<'a> = Vec<Cow<'a, [u8]>>;
 
