@@ -1,4 +1,4 @@
-//! `weir check`.
+//! `weir check`, which compiles a policy and says what is in it or what is wrong with it.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -19,38 +19,41 @@ pub struct Options {
     merge_domains: bool,
 }
 
-pub fn run(
-    Options {
-        path,
-        every_file,
-        merge_domains,
-    }: Options,
-) -> CommandResult {
-    let counted =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+pub fn run(options: Options) -> CommandResult {
+    let files = Files {
+        path: options.path,
+        every_file: options.every_file,
+    };
     let settings = DescriptorSettings {
-        merge_domains,
+        merge_domains: options.merge_domains,
         ..DescriptorSettings::default()
     };
-    let rules = Ruleset::load(&Files { path, every_file }, settings)?;
+    let rules = Ruleset::load(&files, settings)?;
+
+    for warning in rules.policy.warnings() {
+        writeln!(io::stderr(), "warning: {warning}")?;
+    }
+    let mut out = io::stdout();
     for domain in rules.descriptors.domains() {
+        let name = &domain.name;
+        let count = counted(domain.rules.len(), "rule");
         writeln!(
-            io::stdout(),
-            "ok: domain {} has {}, in envoyproxy/ratelimit's form",
-            domain.name,
-            counted(domain.rules.len(), "rule")
+            out,
+            "ok: domain {name} has {count}, in envoyproxy/ratelimit's form"
         )?;
     }
     for domain in rules.policy.domains() {
-        let (routes, limits) = (
-            counted(domain.routes().count(), "route"),
-            counted(domain.limits().count(), "limit"),
-        );
-        writeln!(
-            io::stdout(),
-            "ok: domain {} has {routes} and {limits}",
-            domain.name
-        )?;
+        let name = &domain.name;
+        let routes = counted(domain.routes().count(), "route");
+        let limits = counted(domain.limits().count(), "limit");
+        writeln!(out, "ok: domain {name} has {routes} and {limits}")?;
     }
     Ok(())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    match count {
+        1 => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
+    }
 }

@@ -1,11 +1,15 @@
-//! How much a limit allows, and how plans and tenants change that.
+//! How much a limit allows, and how an adjustment changes that.
+//!
+//! Tickets hold an [`Allowance`] in postcard's encoding, which has no names. So the order of the
+//! fields and variants here must stay as it is.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::quantity::{Count, Pace, Period, Share, UNLIMITED, parse_count};
-use super::read::{Scalar, ScalarOrMap};
+use super::adjustment::{Adjustment, Overage};
+use super::period::{Cycle, Period};
+use super::quantity::{Share, UNLIMITED, at_most_unlimited};
 use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,25 +20,22 @@ pub struct Allowance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    Rate {
-        period: Micros,
-        burst: u64,
-    },
-    Window {
-        length: Micros,
-        style: WindowStyle,
-    },
-    /// The overage is a count, or hundredths of a percent of the quota.
+    /// A bucket that holds `burst`, and refills by the count in each period.
+    Rate { period: Micros, burst: u64 },
+    /// The count in any stretch of this length.
+    Window { length: Micros, style: WindowStyle },
+    /// The count in each cycle. It may be overdrawn by `overage`, or by `overage_share` hundredths
+    /// of a percent. At most one of the two is set.
     Quota {
         cycle: Cycle,
         overage: u64,
         overage_share: u32,
     },
-    Concurrent {
-        hold: Micros,
-    },
+    /// The count is of calls in flight. A slot that is not returned lapses after `hold`.
+    Concurrent { hold: Micros },
     /// Sheds by a figure that the service reports.
     Utilisation,
+    /// Refuses every call.
     Deny,
 }
 
@@ -47,41 +48,12 @@ pub enum WindowStyle {
     Weighted,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cycle {
-    Day,
-    Week,
-    Month,
-    Year,
-    Rolling(Micros),
-}
-
-/// How far a quota may be overdrawn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Scalar")]
-pub enum Overage {
-    Count(u64),
-    Share(Share),
-}
-
-impl TryFrom<Scalar> for Overage {
-    type Error = String;
-
-    fn try_from(text: Scalar) -> Result<Self, String> {
-        match text.trim() {
-            "unlimited" => Ok(Self::Count(UNLIMITED)),
-            share if share.ends_with('%') => share.parse().map(Self::Share),
-            count => parse_count(count).map(Self::Count),
-        }
-    }
-}
-
 impl Allowance {
     pub fn is_unlimited(&self) -> bool {
         self.count == UNLIMITED
     }
 
-    /// The most that can be used at once without delay or overage.
+    /// The most that can be used at once, without delay or overage.
     pub fn size(&self) -> u64 {
         match self.kind {
             Kind::Rate { burst, .. } if self.count > 0 => burst,
@@ -94,6 +66,7 @@ impl Allowance {
         (self.size() + self.overage()).min(UNLIMITED)
     }
 
+    /// How far a quota may be overdrawn. For other kinds it is 0.
     pub fn overage(&self) -> u64 {
         match self.kind {
             Kind::Quota {
@@ -105,15 +78,15 @@ impl Allowance {
         }
     }
 
-    /// The ceiling for a call that may be delayed this long: a bucket drains meanwhile.
+    /// The ceiling for a call that may be delayed this long, while a bucket goes on refilling.
     pub fn ceiling_with_delay(&self, delay: Micros) -> u64 {
-        let drained = match self.kind {
+        let refill = match self.kind {
             Kind::Rate { period, .. } if delay > 0 => {
                 u128::from(delay) * u128::from(self.count) / u128::from(period.max(1))
             }
             _ => 0,
         };
-        (u128::from(self.ceiling()) + drained).min(u128::from(UNLIMITED)) as u64
+        at_most_unlimited(u128::from(self.ceiling()) + refill)
     }
 
     /// The period that `count` is for. A month is taken as 30 days and a year as 365.
@@ -131,7 +104,7 @@ impl Allowance {
         }
     }
 
-    /// The policy key that sets the count.
+    /// The policy key that makes a limit of this kind.
     pub fn key(&self) -> &'static str {
         match self.kind {
             Kind::Rate { .. } => "rate",
@@ -143,188 +116,190 @@ impl Allowance {
         }
     }
 
-    pub fn adjusted(mut self, change: &Adjustment) -> Result<Self, String> {
-        let key = self.key();
-        let misplaced =
-            |other: &str| Err(format!("this is a `{key}` limit, so it takes no `{other}`"));
-        if let Some(other) = change.key.filter(|other| *other != key) {
-            return misplaced(other);
+    /// This allowance with new figures. It is an error if they do not suit its kind.
+    pub fn adjusted(mut self, adjustment: &Adjustment) -> Result<Self, String> {
+        if let Some(key) = adjustment.key
+            && key != self.key()
+        {
+            return Err(self.takes_no(key));
         }
-        if let Some(count) = change.count {
-            self.count = count;
-            match (&mut self.kind, change.period) {
-                (Kind::Rate { period, burst }, Some(new)) => {
-                    (*period, *burst) = (new.length()?, count)
-                }
-                (Kind::Window { length, .. }, Some(new)) => *length = new.length()?,
-                (Kind::Quota { cycle, .. }, Some(new)) => *cycle = new.cycle()?,
-                (_, None) if count == UNLIMITED => {}
-                (Kind::Concurrent { .. }, None) => {}
-                (Kind::Concurrent { .. }, Some(_)) => {
-                    return Err("a `concurrent` limit has no period".into());
-                }
-                (Kind::Utilisation | Kind::Deny, _) => {
-                    return Err(format!("a `{key}` limit can only be made `unlimited`"));
-                }
-                (_, None) => {
-                    return Err(format!(
-                        "a `{key}` limit needs a period, as in `{count}/day`"
-                    ));
-                }
-            }
+        if let Some(count) = adjustment.count {
+            self.set_count(count, adjustment.period)?;
         }
-        match (&mut self.kind, change.burst) {
-            (Kind::Rate { .. }, Some(0)) => {
-                return Err("a `burst` of 0 lets nothing pass; the least is 1".into());
-            }
-            (Kind::Rate { burst, .. }, Some(new)) => *burst = new,
-            (_, Some(_)) => return misplaced("burst"),
-            (_, None) => {}
+        if let Some(burst) = adjustment.burst {
+            self.set_burst(burst)?;
         }
-        match (&mut self.kind, change.overage) {
-            (
-                Kind::Quota {
-                    overage,
-                    overage_share,
-                    ..
-                },
-                Some(new),
-            ) => {
-                (*overage, *overage_share) = match new {
-                    Overage::Count(count) => (count, 0),
-                    Overage::Share(share) => (0, share.0),
-                };
-            }
-            (_, Some(_)) => return misplaced("overage"),
-            (_, None) => {}
+        if let Some(overage) = adjustment.overage {
+            self.set_overage(overage)?;
         }
         Ok(self)
     }
-}
 
-/// As it would be written in a policy.
-impl fmt::Display for Allowance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.kind, self.period()) {
-            _ if self.is_unlimited() => return f.write_str("unlimited"),
-            (Kind::Utilisation | Kind::Deny, _) => return f.write_str(self.key()),
-            (_, None) => return write!(f, "{} at once", self.count),
-            (
-                Kind::Quota {
-                    cycle: Cycle::Day, ..
-                },
-                _,
-            ) => write!(f, "{}/day", self.count)?,
-            (
-                Kind::Quota {
-                    cycle: Cycle::Week, ..
-                },
-                _,
-            ) => write!(f, "{}/week", self.count)?,
-            (
-                Kind::Quota {
-                    cycle: Cycle::Month,
-                    ..
-                },
-                _,
-            ) => write!(f, "{}/month", self.count)?,
-            (
-                Kind::Quota {
-                    cycle: Cycle::Year, ..
-                },
-                _,
-            ) => write!(f, "{}/year", self.count)?,
-            (_, Some(period)) => {
-                let units = [(DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s")];
-                let (unit, name) = units
-                    .into_iter()
-                    .find(|(unit, _)| period % unit == 0)
-                    .unwrap_or((MILLISECOND, "ms"));
-                match period / unit {
-                    1 if unit != DAY => write!(f, "{}/{name}", self.count)?,
-                    times => write!(f, "{}/{times}{name}", self.count)?,
-                }
+    fn set_count(&mut self, count: u64, new_period: Option<Period>) -> Result<(), String> {
+        let key = self.key();
+        self.count = count;
+        match (&mut self.kind, new_period) {
+            (Kind::Rate { period, burst }, Some(new_period)) => {
+                *period = new_period.length()?;
+                *burst = count;
+            }
+            (Kind::Window { length, .. }, Some(new_period)) => *length = new_period.length()?,
+            (Kind::Quota { cycle, .. }, Some(new_period)) => *cycle = new_period.cycle()?,
+            (_, None) if count == UNLIMITED => {}
+            (Kind::Concurrent { .. }, None) => {}
+            (Kind::Concurrent { .. }, Some(_)) => {
+                return Err("a `concurrent` limit has no period".into());
+            }
+            (Kind::Utilisation | Kind::Deny, _) => {
+                return Err(format!("a `{key}` limit can only be made `unlimited`"));
+            }
+            (Kind::Rate { .. } | Kind::Window { .. } | Kind::Quota { .. }, None) => {
+                return Err(format!(
+                    "a `{key}` limit needs a period, as in `{count}/day`"
+                ));
             }
         }
+        Ok(())
+    }
+
+    fn set_burst(&mut self, new_burst: u64) -> Result<(), String> {
+        let Kind::Rate { burst, .. } = &mut self.kind else {
+            return Err(self.takes_no("burst"));
+        };
+        if new_burst == 0 {
+            return Err("a `burst` of 0 lets nothing pass; the least is 1".into());
+        }
+        *burst = new_burst;
+        Ok(())
+    }
+
+    fn set_overage(&mut self, overage: Overage) -> Result<(), String> {
+        let Kind::Quota { cycle, .. } = self.kind else {
+            return Err(self.takes_no("overage"));
+        };
+        self.kind = match overage {
+            Overage::Count(count) => Kind::Quota {
+                cycle,
+                overage: count,
+                overage_share: 0,
+            },
+            Overage::Share(share) => Kind::Quota {
+                cycle,
+                overage: 0,
+                overage_share: share.0,
+            },
+        };
+        Ok(())
+    }
+
+    fn takes_no(&self, key: &str) -> String {
+        format!("this is a `{}` limit, so it takes no `{key}`", self.key())
+    }
+}
+
+/// Writes it as a policy would.
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_unlimited() {
+            return f.write_str("unlimited");
+        }
+        let count = self.count;
         match self.kind {
-            Kind::Rate { burst, .. } if burst != self.count => write!(f, ", burst {burst}"),
-            _ if self.overage() == UNLIMITED => f.write_str(", overage unlimited"),
-            _ if self.overage() > 0 => write!(f, ", overage {}", self.overage()),
-            _ => Ok(()),
+            Kind::Rate { period, burst } => {
+                write!(f, "{count}/{}", length_text(period))?;
+                if burst != count {
+                    write!(f, ", burst {burst}")?;
+                }
+                Ok(())
+            }
+            Kind::Window { length, .. } => write!(f, "{count}/{}", length_text(length)),
+            Kind::Quota { cycle, .. } => {
+                write!(f, "{count}/{}", cycle_text(cycle))?;
+                match self.overage() {
+                    0 => Ok(()),
+                    UNLIMITED => f.write_str(", overage unlimited"),
+                    overage => write!(f, ", overage {overage}"),
+                }
+            }
+            Kind::Concurrent { .. } => write!(f, "{count} at once"),
+            Kind::Utilisation | Kind::Deny => f.write_str(self.key()),
         }
     }
 }
 
-/// Spelt out, the type would make serde borrow from the input.
-type PolicyKey = &'static str;
-
-/// New figures for a limit: `unlimited`, `1000/s`, `20`, or a map with the limit's own keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "ScalarOrMap<Figures>")]
-pub struct Adjustment {
-    key: Option<PolicyKey>,
-    count: Option<u64>,
-    period: Option<Period>,
-    burst: Option<u64>,
-    overage: Option<Overage>,
+fn cycle_text(cycle: Cycle) -> String {
+    match cycle {
+        Cycle::Day => "day".into(),
+        Cycle::Week => "week".into(),
+        Cycle::Month => "month".into(),
+        Cycle::Year => "year".into(),
+        Cycle::Rolling(length) => length_text(length),
+    }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Figures {
-    pub rate: Option<Pace>,
-    pub window: Option<Pace>,
-    pub quota: Option<Pace>,
-    pub concurrent: Option<Count>,
-    pub burst: Option<Count>,
-    pub overage: Option<Overage>,
+/// A length in the largest unit that divides it.
+fn length_text(length: Micros) -> String {
+    let units = [(DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s")];
+    let (unit, name) = units
+        .into_iter()
+        .find(|(unit, _)| length.is_multiple_of(*unit))
+        .unwrap_or((MILLISECOND, "ms"));
+    match length / unit {
+        // A bare `d` would mean the calendar day.
+        1 if unit != DAY => name.to_owned(),
+        times => format!("{times}{name}"),
+    }
 }
 
-impl TryFrom<ScalarOrMap<Figures>> for Adjustment {
-    type Error = String;
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-    fn try_from(written: ScalarOrMap<Figures>) -> Result<Self, String> {
-        let paced = |pace: Pace| (pace.count, Some(pace.period));
-        let figures = match written {
-            ScalarOrMap::Map(figures) => figures,
-            ScalarOrMap::Scalar(text) => {
-                let (count, period) = match text.trim() {
-                    "unlimited" => (UNLIMITED, None),
-                    pace if pace.contains(['/', ' ']) => paced(pace.parse()?),
-                    count => (parse_count(count)?, None),
-                };
-                return Ok(Self {
-                    count: Some(count),
-                    period,
-                    ..Self::default()
-                });
-            }
-        };
-        let sizes = [
-            ("rate", figures.rate.map(paced)),
-            ("window", figures.window.map(paced)),
-            ("quota", figures.quota.map(paced)),
-            (
-                "concurrent",
-                figures.concurrent.map(|count| (count.0, None)),
-            ),
+    use super::*;
+
+    const RATE: Kind = Kind::Rate {
+        period: SECOND,
+        burst: 20,
+    };
+    const QUOTA: Kind = Kind::Quota {
+        cycle: Cycle::Month,
+        overage: 5,
+        overage_share: 0,
+    };
+
+    fn adjusted(kind: Kind, figures: serde_json::Value) -> Result<String, String> {
+        let adjustment = Adjustment::deserialize(figures).unwrap();
+        let allowance = Allowance { count: 10, kind }.adjusted(&adjustment)?;
+        Ok(allowance.to_string())
+    }
+
+    #[test]
+    fn an_adjustment_changes_what_it_names() {
+        let cases = [
+            (RATE, json!("50/min"), "50/min"),
+            (RATE, json!({ "burst": 30 }), "10/s, burst 30"),
+            (RATE, json!("unlimited"), "unlimited"),
+            (QUOTA, json!("100/1d"), "100/1d, overage 5"),
+            (QUOTA, json!({ "overage": "20%" }), "10/month, overage 2"),
+            (Kind::Concurrent { hold: SECOND }, json!(3), "3 at once"),
         ];
-        let mut change = Self {
-            burst: figures.burst.map(|count| count.0),
-            overage: figures.overage,
-            ..Self::default()
-        };
-        for (key, size) in sizes {
-            let Some((count, period)) = size else {
-                continue;
-            };
-            if let Some(first) = change.key.replace(key) {
-                return Err(format!(
-                    "a limit is either `{first}` or `{key}`; write two limits for both"
-                ));
-            }
-            (change.count, change.period) = (Some(count), period);
+        for (kind, figures, expected) in cases {
+            assert_eq!(adjusted(kind, figures).unwrap(), expected);
         }
-        Ok(change)
+    }
+
+    #[test]
+    fn an_adjustment_must_suit_the_kind() {
+        let cases = [
+            (RATE, json!({ "quota": "5/day" }), "takes no `quota`"),
+            (RATE, json!({ "overage": 5 }), "takes no `overage`"),
+            (RATE, json!(5), "needs a period"),
+            (QUOTA, json!("5/m"), "a minute or a month"),
+            (Kind::Deny, json!("5/s"), "only be made `unlimited`"),
+        ];
+        for (kind, figures, cause) in cases {
+            let error = adjusted(kind, figures).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 }

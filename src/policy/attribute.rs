@@ -1,115 +1,52 @@
-//! The attributes that a domain reads, and the one spelling in which each value is counted.
+//! The types of attributes, each of which says which spellings of a value count as one.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use caseless::Caseless;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-use ipnet::IpNet;
-use unicode_normalization::UnicodeNormalization;
-use uuid::Uuid;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct AttributeId(pub usize);
-
-/// In the order of [`WELL_KNOWN`].
-impl AttributeId {
-    pub const ROUTE: Self = Self(0);
-    pub const METHOD: Self = Self(1);
-    pub const PATH: Self = Self(2);
-    pub const COST: Self = Self(3);
-    pub const TENANT: Self = Self(4);
-    pub const PLAN: Self = Self(5);
-    pub const API_KEY: Self = Self(6);
-    pub const ADDRESS: Self = Self(7);
-    pub const FORWARDED_FOR: Self = Self(8);
-    pub const STATUS: Self = Self(9);
-
-    /// Whether weir acts on it by itself, and so must not take it from a path.
-    pub(super) fn is_trusted(self) -> bool {
-        self < Self::STATUS && self != Self::TENANT
-    }
-}
-
-const WELL_KNOWN: [(&str, AttributeType); 10] = [
-    ("route", AttributeType::Exact),
-    ("method", AttributeType::Method),
-    ("path", AttributeType::Path),
-    ("cost", AttributeType::Exact),
-    ("tenant", AttributeType::Name),
-    ("plan", AttributeType::Name),
-    ("api_key", AttributeType::Key),
-    ("remote_address", AttributeType::ADDRESS),
-    ("forwarded_for", AttributeType::Exact),
-    ("status", AttributeType::Status),
-];
+use super::address::{client_range, parse_address};
+use super::spelling::{fold, normalise_uuid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttributeType {
-    /// Byte for byte.
+    /// Values are compared byte for byte.
     Exact,
-    /// As sent, but a UUID in any spelling is one value.
+    /// As `Exact`, but a UUID in any spelling is one value.
     Text,
-    /// As `Text`, and trimmed, Unicode-normalised and case-folded.
+    /// As `Text`, and also trimmed, Unicode-normalised and case-folded.
     Name,
     /// An IP address, counted by this many leading bits.
-    Address {
-        ipv4_prefix: u8,
-        ipv6_prefix: u8,
-    },
-    /// An API key, to be looked up.
+    Address { ipv4_prefix: u8, ipv6_prefix: u8 },
+    /// An API key, which the engine replaces by its tenant.
     Key,
+    /// An HTTP method.
     Method,
-    /// Three digits. Anything else, such as Envoy's 0 after a hang-up, is no status.
+    /// An HTTP status of three digits. Anything else, such as Envoy's 0 after a hang-up, is absent.
     Status,
-    /// Normalised when its route is matched.
+    /// A request's path. It is normalised later, when its route is matched.
     Path,
 }
 
 impl AttributeType {
-    /// A customer gets a whole /64 and can use any address in it.
+    /// An IPv6 customer gets a whole /64, and can use any address in it.
     pub const ADDRESS: Self = Self::Address {
         ipv4_prefix: 32,
         ipv6_prefix: 64,
     };
 
+    /// The one spelling of a value that conditions see. If it is empty, the value is absent.
     pub fn normalise(self, value: &[u8]) -> Cow<'_, [u8]> {
         match self {
             Self::Exact | Self::Path => Cow::Borrowed(value),
-            Self::Text => one_uuid(Cow::Borrowed(value)),
-            Self::Name => one_uuid(fold(value)),
-            Self::Key => Cow::Borrowed(match value.trim_ascii().split_at_checked(7) {
-                Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"bearer ") => key.trim_ascii(),
-                _ => value.trim_ascii(),
-            }),
-            Self::Status => Cow::Borrowed(
-                match value
-                    .trim_ascii()
-                    .split(|byte| !byte.is_ascii_digit())
-                    .next()
-                {
-                    Some(digits @ [b'1'..=b'5', _, _]) => digits,
-                    _ => b"",
-                },
-            ),
-            // Servers answer HEAD by running GET.
-            Self::Method if value.trim_ascii().eq_ignore_ascii_case(b"HEAD") => {
-                Cow::Borrowed(b"GET")
-            }
-            Self::Method if value.iter().all(u8::is_ascii_uppercase) => Cow::Borrowed(value),
-            Self::Method => Cow::Owned(value.trim_ascii().to_ascii_uppercase()),
-            Self::Address { .. } if value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.')) => {
-                Cow::Borrowed(value)
-            }
-            Self::Address { .. } => match parse_address(value) {
-                Some(address) => Cow::Owned(address.to_string().into_bytes()),
-                None => fold(value),
-            },
+            Self::Text => normalise_uuid(Cow::Borrowed(value)),
+            Self::Name => normalise_uuid(fold(value)),
+            Self::Key => Cow::Borrowed(without_bearer(value)),
+            Self::Status => Cow::Borrowed(status_digits(value)),
+            Self::Method => normalise_method(value),
+            Self::Address { .. } => normalise_address(value),
         }
     }
 
-    /// What a normalised value is counted under.
+    /// What a normalised value is counted under. Only for addresses is that not the value itself.
     pub fn identity(self, value: &[u8]) -> Cow<'_, [u8]> {
         let Self::Address {
             ipv4_prefix,
@@ -118,127 +55,96 @@ impl AttributeType {
         else {
             return Cow::Borrowed(value);
         };
-        let network = match parse_address(value) {
-            Some(IpAddr::V4(_)) if ipv4_prefix == 32 => None,
-            Some(address) => IpNet::new(
-                address,
-                if address.is_ipv4() {
-                    ipv4_prefix
-                } else {
-                    ipv6_prefix
-                },
-            )
-            .ok(),
-            None => None,
+        let address = match parse_address(value) {
+            Some(IpAddr::V4(_)) if ipv4_prefix == 32 => return Cow::Borrowed(value),
+            Some(address) => address,
+            None => return Cow::Borrowed(value),
         };
-        network.map_or(Cow::Borrowed(value), |network| {
-            Cow::Owned(network.trunc().to_string().into_bytes())
-        })
+        let range = client_range(address, ipv4_prefix, ipv6_prefix);
+        // A whole IPv4 address is written without its length, however it arrived.
+        let text = match range.addr() {
+            IpAddr::V4(client) if ipv4_prefix == 32 => client.to_string(),
+            _ => range.to_string(),
+        };
+        Cow::Owned(text.into_bytes())
     }
 }
 
-/// Reads an address with or without a port, brackets or a zone. IPv4 in IPv6 form becomes IPv4.
-pub fn parse_address(value: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(value).ok()?.trim();
-    let host = text
-        .strip_prefix('[')
-        .unwrap_or(text)
-        .split([']', '%'])
-        .next()?;
-    let address = host
-        .parse()
-        .or_else(|_| host.parse::<SocketAddr>().map(|socket| socket.ip()));
-    address.ok().map(|address| address.to_canonical())
-}
-
-pub(super) fn fold(value: &[u8]) -> Cow<'_, [u8]> {
+fn without_bearer(value: &[u8]) -> &[u8] {
+    const SCHEME: &[u8] = b"bearer ";
     let value = value.trim_ascii();
-    if !value.is_ascii()
-        && let Ok(text) = str::from_utf8(value)
-    {
-        let invisible = |c: &char| {
-            matches!(
-                c,
-                '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}'
-            )
-        };
-        let folded: String = text
-            .nfkc()
-            .default_case_fold()
-            .filter(|c| !invisible(c))
-            .nfkc()
-            .collect();
-        return Cow::Owned(folded.trim().as_bytes().to_vec());
+    match value.split_at_checked(SCHEME.len()) {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case(SCHEME) => key.trim_ascii(),
+        _ => value,
     }
-    // Without an early exit, this looks at many bytes at once.
-    if value
-        .iter()
-        .fold(false, |found, byte| found | byte.is_ascii_uppercase())
-    {
-        Cow::Owned(value.to_ascii_lowercase())
-    } else {
+}
+
+/// The `401` of `401 Unauthorized`, or nothing if the value does not start with a status.
+fn status_digits(value: &[u8]) -> &[u8] {
+    let mut numbers = value.trim_ascii().split(|byte| !byte.is_ascii_digit());
+    match numbers.next() {
+        Some(digits @ [b'1'..=b'5', _, _]) => digits,
+        _ => b"",
+    }
+}
+
+fn normalise_method(value: &[u8]) -> Cow<'_, [u8]> {
+    // Servers answer HEAD by running GET, so it costs them the same.
+    if value.trim_ascii().eq_ignore_ascii_case(b"HEAD") {
+        Cow::Borrowed(b"GET")
+    } else if value.iter().all(u8::is_ascii_uppercase) {
         Cow::Borrowed(value)
+    } else {
+        Cow::Owned(value.trim_ascii().to_ascii_uppercase())
     }
 }
 
-fn one_uuid(value: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
-    if !(32..=45).contains(&value.len()) {
-        return value;
+fn normalise_address(value: &[u8]) -> Cow<'_, [u8]> {
+    // A bare IPv4 address is the usual case, and has only one spelling.
+    if value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.')) {
+        return Cow::Borrowed(value);
     }
-    match Uuid::try_parse_ascii(&value.to_ascii_lowercase()) {
-        Ok(uuid) => Cow::Owned(uuid.to_string().into_bytes()),
-        Err(_) => value,
-    }
-}
-
-/// The attributes of a domain, numbered so that a call's values fit in a list.
-#[derive(Debug)]
-pub struct Schema(IndexMap<Vec<u8>, AttributeType, RandomState>);
-
-impl Default for Schema {
-    fn default() -> Self {
-        Self(
-            WELL_KNOWN
-                .iter()
-                .map(|(name, kind)| (name.as_bytes().to_vec(), *kind))
-                .collect(),
-        )
+    match parse_address(value) {
+        Some(address) => Cow::Owned(address.to_string().into_bytes()),
+        None => fold(value),
     }
 }
 
-impl Schema {
-    /// The id of a name, which gets `kind` if it is new.
-    pub(super) fn add(&mut self, name: &str, kind: AttributeType) -> AttributeId {
-        let kind = if name == "account" {
-            AttributeType::Name
-        } else {
-            kind
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn identity(kind: AttributeType, value: &str) -> String {
+        let normalised = kind.normalise(value.as_bytes());
+        String::from_utf8(kind.identity(&normalised).into_owned()).unwrap()
+    }
+
+    #[test]
+    fn each_type_has_its_one_spelling() {
+        let cases = [
+            (AttributeType::Exact, " Acme", " Acme"),
+            (AttributeType::Name, " Stra\u{200b}ße", "strasse"),
+            (AttributeType::Key, "BEARER  sk_1 ", "sk_1"),
+            (AttributeType::Method, "head", "GET"),
+            (AttributeType::Method, " post", "POST"),
+            (AttributeType::Status, "401 Unauthorized", "401"),
+            (AttributeType::Status, "0", ""),
+            (AttributeType::ADDRESS, "192.0.2.1:80", "192.0.2.1"),
+            (AttributeType::ADDRESS, "64:ff9b::192.0.2.1", "192.0.2.1"),
+            (AttributeType::ADDRESS, "2001:DB8::1", "2001:db8::/64"),
+        ];
+        for (kind, value, expected) in cases {
+            assert_eq!(identity(kind, value), expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn a_translated_address_takes_the_ipv4_prefix() {
+        let wide = AttributeType::Address {
+            ipv4_prefix: 24,
+            ipv6_prefix: 48,
         };
-        let entry = self.0.entry(name.as_bytes().to_vec());
-        let id = AttributeId(entry.index());
-        entry.or_insert(kind);
-        id
-    }
-
-    pub(super) fn declare(&mut self, name: &str, kind: AttributeType) {
-        self.0.insert(name.as_bytes().to_vec(), kind);
-    }
-
-    pub fn id(&self, name: &[u8]) -> Option<AttributeId> {
-        self.0.get_index_of(name).map(AttributeId)
-    }
-
-    pub fn name(&self, id: AttributeId) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.0.get_index(id.0).map_or(&[], |(name, _)| name))
-    }
-
-    pub fn kind(&self, id: AttributeId) -> AttributeType {
-        self.0
-            .get_index(id.0)
-            .map_or(AttributeType::Exact, |(_, kind)| *kind)
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
+        assert_eq!(identity(wide, "64:ff9b::192.0.2.1"), "192.0.2.0/24");
+        assert_eq!(identity(wide, "192.0.2.200"), "192.0.2.0/24");
     }
 }

@@ -3,41 +3,49 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use yaml_serde::Value;
 
-use super::compile;
+use super::compile::compile;
 use super::domain::Domain;
-use super::read::{Locate, PolicyError, Problem, Scalar, Source, shaped};
+use super::pattern::PatternCompiler;
+use super::read::{At, Budget, Node, PolicyError, Problem, Scalar, Source, Value, deserialize};
+
+/// How deep YAML may stand in the strings of other YAML. A ConfigMap needs one level.
+const MAX_TEXT_DEPTH: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Weir,
-    /// The domain has `descriptors`, or only a name. A [`super::Policy`] knows nothing but its name.
+    /// The domain has `descriptors`, or only a name. A policy knows nothing of it but that name.
     Foreign,
 }
+
+/// Gives a problem at one node its file, line and column.
+type Locate<'a> = &'a dyn Fn(Problem) -> PolicyError;
 
 /// One domain as it is written, before it is checked.
 pub struct Document<'a> {
     pub name: String,
     pub dialect: Dialect,
-    value: Value,
+    node: &'a Node<'a>,
     locate: Locate<'a>,
+    patterns: &'a mut PatternCompiler,
 }
 
 impl Document<'_> {
     /// Compiles a domain in weir's dialect.
     pub fn compile(self) -> Result<Domain, PolicyError> {
-        self.read(|raw| compile::domain(raw, 0))
+        let (mut domain, warnings) = compile(self.node, self.patterns).map_err(self.locate)?;
+        domain.warnings = warnings.into_iter().map(self.locate).collect();
+        Ok(domain)
     }
 
-    /// Reads the document as a `T` and hands that to `check`. Any problem gets its file and line.
+    /// Reads the document as a `T` and hands that to `check`. Any problem gets its place.
     pub fn read<T: DeserializeOwned, R>(
         self,
         check: impl FnOnce(T) -> Result<R, Problem>,
     ) -> Result<R, PolicyError> {
-        shaped(self.value).and_then(check).map_err(self.locate)
+        deserialize(self.node).and_then(check).map_err(self.locate)
     }
 
     pub fn error(&self, problem: Problem) -> PolicyError {
@@ -55,108 +63,140 @@ pub fn for_each_domain<E>(
     mut take: impl FnMut(Found) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut outcome = Ok(());
-    search_file(source, &mut |found| {
-        if outcome.is_ok() {
-            outcome = take(found);
-        }
-    });
+    let mut search = Search {
+        report: &mut |found| {
+            if outcome.is_ok() {
+                outcome = take(found);
+            }
+        },
+        budget: Budget::default(),
+        patterns: PatternCompiler::default(),
+        text_depth: 0,
+    };
+    search.source(source, &|error| error);
     outcome
 }
 
-type Sink<'s> = &'s mut dyn FnMut(Found);
+/// The search of one file. All that is in it shares one budget and one set of regexes.
+struct Search<'r> {
+    report: &'r mut dyn FnMut(Found),
+    budget: Budget,
+    patterns: PatternCompiler,
+    text_depth: usize,
+}
 
-fn search_file(source: &Source, sink: Sink) {
-    let read = source.for_each_located(|value, locate| search_document(value, locate, sink));
-    if let Err(error) = read {
-        sink(Err(error));
+impl Search<'_> {
+    /// The source is the file, or a string in it. `in_file` turns an error in the source into one
+    /// in the file.
+    fn source(&mut self, source: &Source, in_file: &dyn Fn(PolicyError) -> PolicyError) {
+        let mut documents = source.documents();
+        loop {
+            match documents.next(&mut self.budget) {
+                Ok(Some(root)) => {
+                    self.root(&root, &|problem| in_file(source.locate(&root, &problem)))
+                }
+                Ok(None) => return,
+                Err(error) => return (self.report)(Err(in_file(error))),
+            }
+        }
+    }
+
+    fn root(&mut self, root: &Node, locate: Locate) {
+        let has = |key: &str| root.get(key).is_some();
+        if has("domain") || has("limits") || has("descriptors") {
+            return self.domain(root, locate);
+        }
+        // Other Kubernetes objects are passed over. Anything else is read as a domain, so that its
+        // author learns what is missing.
+        if !self.embedded(root, locate) && !has("apiVersion") {
+            self.domain(root, locate);
+        }
+    }
+
+    fn domain(&mut self, node: &Node, locate: Locate) {
+        let dialect = dialect_of(node);
+        let found = match self.name_of(node, dialect) {
+            Ok(name) => Ok(Document {
+                name,
+                dialect,
+                node,
+                locate,
+                patterns: &mut self.patterns,
+            }),
+            Err(problem) => Err(locate(problem)),
+        };
+        (self.report)(found);
+    }
+
+    fn name_of(&mut self, node: &Node, dialect: Dialect) -> Result<String, Problem> {
+        if let Some(name) = node.get("domain") {
+            let Scalar(name) = deserialize(name).at("domain")?;
+            return Ok(name);
+        }
+        // Compiling gives the better message, since it notices a misspelt `domain`.
+        if dialect == Dialect::Weir {
+            compile(node, &mut self.patterns)?;
+        }
+        Err(Problem::new("missing field `domain`"))
+    }
+
+    /// Looks through a ConfigMap or Helm values, and returns whether any domain was in there.
+    fn embedded(&mut self, node: &Node, locate: Locate) -> bool {
+        let has = |key: &str| node.get(key).is_some();
+        if has("domain") && (has("descriptors") || has("limits")) {
+            self.domain(node, locate);
+            return true;
+        }
+        let mut found = false;
+        match &node.value {
+            Value::Map(entries) => {
+                for (key, value) in entries.iter() {
+                    let key = key.as_str().unwrap_or_default();
+                    found |= self.embedded(value, &|problem| locate(problem.at(key)));
+                }
+            }
+            Value::List(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    found |= self.embedded(item, &|problem| locate(problem.at(index)));
+                }
+            }
+            Value::Text(text) if is_policy_text(text) => {
+                self.text(text, locate);
+                found = true;
+            }
+            Value::Text(_) | Value::Plain(_) | Value::ForeignTag(_) | Value::Null => {}
+        }
+        found
+    }
+
+    /// Reads a string as a file. An error names the string's place, and then the place within it.
+    fn text(&mut self, text: &str, locate: Locate) {
+        if self.text_depth == MAX_TEXT_DEPTH {
+            let cause = format!("YAML stands in strings more than {MAX_TEXT_DEPTH} levels deep");
+            return (self.report)(Err(locate(Problem::new(cause))));
+        }
+        let inner = Source::new(Path::new("its text"), text);
+        self.text_depth += 1;
+        self.source(&inner, &|error| locate(Problem::new(error)));
+        self.text_depth -= 1;
     }
 }
 
-fn search_document(value: Value, locate: Locate, sink: Sink) {
-    let has = |key: &str| value.get(key).is_some();
-    let is_domain = has("domain") || has("limits") || has("descriptors");
-    if !is_domain && (search_embedded(&value, locate, sink) || has("apiVersion")) {
-        return;
-    }
-    sink(document(value, locate));
-}
-
-fn document(value: Value, locate: Locate) -> Found {
-    let has_only_a_name = value
-        .as_mapping()
-        .is_some_and(|map| map.keys().all(|key| key == "domain" || key == "name"));
-    let dialect = if has_only_a_name || value.get("descriptors").is_some() {
+fn dialect_of(node: &Node) -> Dialect {
+    let is_name = |key: &Node| matches!(key.as_str(), Some("domain" | "name"));
+    let has_only_a_name = node
+        .entries()
+        .is_ok_and(|entries| entries.iter().all(|(key, _)| is_name(key)));
+    if has_only_a_name || node.get("descriptors").is_some() {
         Dialect::Foreign
     } else {
         Dialect::Weir
-    };
-    let name = value.get("domain").map(Scalar::deserialize);
-    let mut document = Document {
-        name: String::new(),
-        dialect,
-        value,
-        locate,
-    };
-    match name {
-        Some(Ok(name)) => document.name = name.0,
-        Some(Err(error)) => return Err(locate(Problem::new(error).at("domain"))),
-        None => {
-            // Compiling gives the better message, since it notices a misspelt `domain`.
-            if dialect == Dialect::Weir {
-                document.compile()?;
-            }
-            return Err(locate(Problem::new("missing field `domain`")));
-        }
     }
-    Ok(document)
-}
-
-/// Looks through a ConfigMap or Helm values, and returns whether any domain was in there.
-fn search_embedded(node: &Value, locate: Locate, sink: Sink) -> bool {
-    let mut found = false;
-    match node {
-        Value::Mapping(map)
-            if map.contains_key("domain")
-                && (map.contains_key("descriptors") || map.contains_key("limits")) =>
-        {
-            sink(document(node.clone(), locate));
-            found = true;
-        }
-        Value::Mapping(map) => {
-            for (key, value) in map {
-                let key = key.as_str().unwrap_or_default();
-                found |= search_embedded(value, &|problem| locate(problem.at(key)), sink);
-            }
-        }
-        Value::Sequence(items) => {
-            for (index, item) in items.iter().enumerate() {
-                found |= search_embedded(item, &|problem| locate(problem.at(index)), sink);
-            }
-        }
-        Value::String(text) if is_policy_text(text) => {
-            search_text(text, locate, sink);
-            found = true;
-        }
-        _ => {}
-    }
-    found
 }
 
 fn is_policy_text(text: &str) -> bool {
     let has_key = |key: &str| text.lines().any(|line| line.starts_with(key));
     has_key("domain:") && (has_key("descriptors:") || has_key("limits:"))
-}
-
-/// Reads a string as a file. An error names the string's line, and then the line within it.
-fn search_text(text: &str, locate: Locate, sink: Sink) {
-    let inner = Source::new(Path::new("its text"), text);
-    let read = inner.for_each_located(|value, locate_inner| {
-        let locate_both = |problem| locate(Problem::new(locate_inner(problem)));
-        search_document(value, &locate_both, sink);
-    });
-    if let Err(error) = read {
-        sink(Err(locate(Problem::new(error))));
-    }
 }
 
 #[cfg(test)]
@@ -198,5 +238,34 @@ mod tests {
     fn domains_before_broken_yaml_are_found() {
         let found = found("domain: a\nlimits: []\n---\ndomain: b\nlimits: }\n");
         assert_eq!(found, ["a", "line 5"]);
+    }
+
+    #[test]
+    fn a_mistake_in_a_config_map_has_both_its_places() {
+        let text =
+            "apiVersion: v1\ndata:\n  a: |\n    domain: a\n    limits: [{ name: b, rate: 5 }]";
+        let source = Source::new(Path::new("file"), text);
+        let error = for_each_domain(&source, |found| found?.compile().map(drop)).unwrap_err();
+        let place = "file:3:3: data.a: its text:2:21: limits[0].rate: ";
+        assert!(error.to_string().starts_with(place), "{error}");
+    }
+
+    #[test]
+    fn the_texts_in_a_file_share_its_budget() {
+        let items = vec!["x"; 1200].join(",");
+        let aliases = vec!["*a"; 1200].join(",");
+        let inner = format!("domain: a\ndescriptors: [&a [{items}], {aliases}]");
+        let text = format!("apiVersion: v1\na: {inner:?}\nb: {inner:?}");
+        assert_eq!(found(&text), ["foreign a", "line 3"]);
+    }
+
+    #[test]
+    fn texts_in_texts_are_searched_to_a_bound() {
+        let mut text = String::from("domain: core\nlimits: []");
+        for depth in 1..=MAX_TEXT_DEPTH + 1 {
+            text = format!("apiVersion: v1\ndata: {text:?}\n---\ndomain: d{depth}\nlimits: []");
+            let is_found = found(&text).contains(&"core".to_owned());
+            assert_eq!(is_found, depth <= MAX_TEXT_DEPTH);
+        }
     }
 }

@@ -4,17 +4,21 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use http::HeaderName;
 use indexmap::IndexMap;
-use serde::Deserialize;
 
-use super::attribute::{AttributeId, Schema, fold};
-use super::condition::{Conditions, Networks};
-use super::limit::Limit;
-use super::read::{Scalar, unknown};
-use super::routing::router::{Route, RouteMatch, RouteTree};
+use super::address::Networks;
+use super::condition::Conditions;
+use super::headers::Headers;
+use super::limit::{Limit, LimitMode};
+use super::priority::Priority;
+use super::read::{PolicyError, unknown};
+use super::routing::{Route, RouteMatch, Router};
+use super::schema::{AttributeId, Schema};
 use super::shortlist::Shortlist;
+use super::spelling::fold;
 use super::tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
 use crate::time::Micros;
 
+/// Keeps the order of the file. Names are bytes, since that is how calls bring them.
 pub(super) type ByName<T> = IndexMap<Vec<u8>, T, RandomState>;
 
 #[derive(Debug)]
@@ -22,15 +26,15 @@ pub struct Domain {
     /// Its place among the policy's domains.
     pub index: usize,
     pub name: String,
-    /// That of the limits which state none.
-    pub mode: super::LimitMode,
+    /// The mode of each limit that does not state its own.
+    pub mode: LimitMode,
     /// Whether any limit is only observed.
     pub observes: bool,
     pub schema: Schema,
     pub headers: Headers,
     /// Callers to whom only capacity and `deny` limits apply.
     pub exempt: Option<Conditions>,
-    /// Lowest first. The first that holds replaces the route's priority.
+    /// Lowest first. The first whose conditions hold replaces the route's priority.
     pub priorities: Vec<(Priority, Conditions)>,
     pub trusted_proxies: Networks,
     /// The attributes that forward-auth takes from headers.
@@ -38,115 +42,41 @@ pub struct Domain {
     /// How long after its check or last renewal a call can be settled.
     pub ticket_life: Micros,
     pub time_zone: Option<Zone>,
-    /// Whether anything but the routes looks at `path`.
+    /// Whether anything but the routes looks at `path`. If not, it need not be normalised.
     pub reads_path: bool,
-    /// Whether it has limits other than capacity.
+    /// Whether it has any limit that is neither for capacity nor `deny`.
     pub limits_callers: bool,
-    /// Applies to unknown keys until the keys that were set at run time have been loaded.
+    /// The limit that unknown keys share until the keys that were set at run time are loaded.
     pub unloaded_keys: Option<Limit>,
+    /// What is allowed in the file, but is probably not what its author meant.
+    pub warnings: Vec<PolicyError>,
+    /// The route of calls that match no other.
     pub(super) other: Route,
     pub(super) routes: ByName<Route>,
-    pub(super) tree: RouteTree,
+    pub(super) router: Router,
     pub(super) limits: ByName<Limit>,
     pub(super) shortlist: Shortlist,
+    /// By their folded names.
     pub(super) plans: ByName<Plan>,
     pub(super) default_plan: Option<usize>,
+    /// By their normalised names.
     pub(super) tenants: ByName<Tenant>,
     pub(super) api_keys: HashMap<KeyDigest, ApiKey>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnFailure {
-    #[default]
-    Allow,
-    Deny,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Priority {
-    Low,
-    #[default]
-    Normal,
-    High,
-    Critical,
-}
-
-impl OnFailure {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Deny => "deny",
-        }
-    }
-}
-
-impl Priority {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Low => "low",
-            Self::Normal => "normal",
-            Self::High => "high",
-            Self::Critical => "critical",
-        }
-    }
-}
-
-/// The response headers that a domain asks for.
-#[derive(Debug)]
-pub struct Headers {
-    pub ietf: IetfDraft,
-    pub styles: Vec<HeaderStyle>,
-    pub reason: Option<HeaderName>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum HeaderStyle {
-    Ietf,
-    Github,
-    Envoy,
-    Stripe,
-}
-
-/// The revision of the IETF's draft on `RateLimit` headers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Scalar")]
-pub enum IetfDraft {
-    None,
-    /// `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset`.
-    Early,
-    #[default]
-    Eleven,
-    Twelve,
-}
-
-impl TryFrom<Scalar> for IetfDraft {
-    type Error = String;
-
-    fn try_from(text: Scalar) -> Result<Self, String> {
-        match text.trim().trim_start_matches('0') {
-            "none" => Ok(Self::None),
-            "3" => Ok(Self::Early),
-            "10" | "11" => Ok(Self::Eleven),
-            "12" => Ok(Self::Twelve),
-            _ => Err(unknown("draft", &text, ["3", "10", "11", "12", "none"])),
-        }
-    }
-}
-
 impl Domain {
-    /// The route of this name, else `other`.
+    /// The route of this name, or else `other`.
     pub fn route_named(&self, name: &[u8]) -> &Route {
         self.routes.get(name).unwrap_or(&self.other)
     }
 
+    /// The route with this [`Route::index`], or else `other`.
     pub fn route(&self, index: usize) -> &Route {
-        let declared = index
-            .checked_sub(1)
-            .and_then(|place| self.routes.get_index(place));
-        declared.map_or(&self.other, |(_, route)| route)
+        let place = index.checked_sub(1);
+        match place.and_then(|place| self.routes.get_index(place)) {
+            Some((_, route)) => route,
+            None => &self.other,
+        }
     }
 
     /// The routes of the file, without `other`.
@@ -154,12 +84,13 @@ impl Domain {
         self.routes.values()
     }
 
+    /// Returns `None` if servers would differ on which route the path belongs to.
     pub fn match_path<'a>(
         &self,
         method: Option<&[u8]>,
         path: &'a [u8],
     ) -> Option<RouteMatch<'_, 'a>> {
-        self.tree.find(method, path)
+        self.router.find(method, path)
     }
 
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
@@ -229,12 +160,7 @@ impl Domain {
 
     /// A tenant's name as it is counted.
     pub fn tenant_name(&self, name: &str) -> String {
-        String::from_utf8_lossy(
-            &self
-                .schema
-                .kind(AttributeId::TENANT)
-                .normalise(name.as_bytes()),
-        )
-        .into_owned()
+        let kind = self.schema.kind(AttributeId::TENANT);
+        String::from_utf8_lossy(&kind.normalise(name.as_bytes())).into_owned()
     }
 }

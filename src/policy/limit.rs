@@ -1,10 +1,10 @@
 //! One compiled limit.
 
 use super::allowance::Allowance;
-use super::attribute::AttributeId;
 use super::condition::Conditions;
-use super::domain::Priority;
+use super::priority::Priority;
 use super::quantity::Share;
+use super::schema::AttributeId;
 use crate::time::Micros;
 
 #[derive(Debug)]
@@ -13,9 +13,10 @@ pub struct Limit {
     pub index: usize,
     pub name: String,
     pub mode: LimitMode,
-    /// Stands for the domain, the name and `per` in the keys of its counters.
+    /// A digest of the domain, the name and `per`. It is part of the key of each of its counters.
     pub fingerprint: [u8; 16],
-    /// Sorted by name, so that their order in the file does not matter.
+    /// The attributes whose values each get a count. They are sorted by name, so that reordering
+    /// them in the file keeps the counts.
     pub per: Vec<AttributeId>,
     /// Indexes of routes, sorted. Without any, it is for every route.
     pub routes: Vec<usize>,
@@ -37,13 +38,14 @@ pub struct Limit {
     /// A call counts only if its finish meets these.
     pub outcome: Option<Conditions>,
     pub max_per_call: Option<u64>,
+    /// How long a caller is refused once it has filled the limit.
     pub block_for: Option<Micros>,
 
-    /// The longest that a call is delayed.
+    /// The longest that weir holds a call back until its turn.
     pub max_delay: Micros,
-    /// The furthest turn that an app may ask for.
+    /// The longest that an app may offer to wait for its turn by itself.
     pub max_queue: Micros,
-    /// How much of the limit each priority may fill.
+    /// How much of the limit each priority may fill, lowest priority first.
     pub shed: [Share; 4],
     /// The attributes whose values get equal shares.
     pub fair: Vec<AttributeId>,
@@ -62,16 +64,21 @@ pub enum LimitMode {
     Observe,
 }
 
+/// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
+    /// The call's cost, which comes from its route unless it brings one.
     Cost,
+    /// One for each call.
     Requests,
+    /// The number that the call brings in this attribute.
     Attribute(AttributeId),
 }
 
 /// An allowance of `each` for every unit that another limit has counted.
 #[derive(Clone, Copy, Debug)]
 pub struct Earn {
+    /// The index of the other limit.
     pub from: usize,
     pub each: u64,
 }

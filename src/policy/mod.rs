@@ -1,167 +1,64 @@
-//! Parses, checks and compiles policy files, and matches calls against them.
+//! Reads policy files, checks them, and compiles them into what the engine asks about each call.
+//!
+//! A file becomes a [`Policy`] in three steps. `read` parses its YAML, `documents` finds the domains
+//! in that, and `compile` checks each one and builds a [`Domain`]. `domains` holds them all.
+//!
+//! The other files are the parts of a domain:
+//!
+//! | Question | Files |
+//! |---|---|
+//! | What does a call bring? | `schema` numbers the attributes. `attribute`, `spelling` and `address` give each value one spelling |
+//! | Which route is it? | `routing`, `priority` |
+//! | Which limits apply? | `limit`, `condition`, `pattern`. `shortlist` and `prefixes` find them quickly |
+//! | How much do they allow? | `allowance`, `adjustment`, `quantity`, `period` |
+//! | Who has other terms? | `tenant` for those in the file, and `overrides` for those set at run time |
+//! | How is it answered? | `headers` |
+//!
+//! Nothing here counts calls or reads a clock.
 
+mod address;
+mod adjustment;
 mod allowance;
 mod attribute;
 mod compile;
 mod condition;
 mod documents;
 mod domain;
+mod domains;
+mod headers;
 mod limit;
 mod overrides;
+mod pattern;
+mod period;
 mod prefixes;
+mod priority;
 mod quantity;
 mod read;
 mod routing;
+mod schema;
 mod shortlist;
+mod spelling;
 mod tenant;
 
-use std::path::Path;
-
-pub use allowance::{Adjustment, Allowance, Cycle, Kind, WindowStyle};
-pub use attribute::{AttributeId, AttributeType, Schema, parse_address};
+pub use address::parse_address;
+pub use adjustment::Adjustment;
+pub use allowance::{Allowance, Kind, WindowStyle};
+pub use attribute::AttributeType;
 pub use condition::Conditions;
 pub use documents::{Dialect, Document, for_each_domain};
-pub use domain::{Domain, HeaderStyle, IetfDraft, OnFailure, Priority};
+pub use domain::Domain;
+pub use domains::{LoadOptions, Policy};
+pub use headers::{HeaderStyle, IetfDraft};
 pub use limit::{Limit, LimitMode, Unit};
 pub use overrides::{Expiring, Override, Overrides, Subject, Subscription};
+pub use period::{Cycle, Span};
 #[cfg(feature = "server")]
 pub(crate) use prefixes::Prefixes;
-pub use quantity::{Count, Share, Span};
+pub use priority::Priority;
+pub use quantity::{Count, Share};
 #[cfg(feature = "server")]
-pub(crate) use read::{At, Flag, Scalar, ScalarOrMap, shaped, unknown};
+pub(crate) use read::{At, Flag, Scalar, ScalarOrMap, unknown};
 pub use read::{Files, PolicyError, Problem, Source};
-pub use routing::router::Route;
+pub use routing::{OnFailure, Route};
+pub use schema::{AttributeId, Schema};
 pub use tenant::{ApiKey, KeyDigest, Plan, Tenant, Zone};
-
-use domain::ByName;
-
-/// The rules of every domain.
-#[derive(Debug, Default)]
-pub struct Policy {
-    domains: ByName<Domain>,
-    /// The names of the domains in another dialect. Calls to them are not the engine's to decide.
-    foreign: foldhash::HashSet<Vec<u8>>,
-}
-
-/// How [`Policy::load`] finds its files.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// Read files of any name, in subfolders too.
-    pub every_file: bool,
-}
-
-impl Policy {
-    /// Reads a file, or every `.yaml` and `.yml` file in a folder. Domains in envoyproxy/ratelimit's
-    /// dialect are passed over.
-    pub fn load(path: &Path, options: LoadOptions) -> Result<Self, PolicyError> {
-        let files = Files {
-            path: path.to_owned(),
-            every_file: options.every_file,
-        };
-        Self::compile(&files.read()?, path)
-    }
-
-    /// Reads the text of one file.
-    pub fn parse(text: &str) -> Result<Self, PolicyError> {
-        let path = Path::new("policy");
-        Self::compile(&[Source::new(path, text)], path)
-    }
-
-    fn compile(sources: &[Source], path: &Path) -> Result<Self, PolicyError> {
-        let mut policy = Self::default();
-        for source in sources {
-            for_each_domain(source, |document| policy.add(document?))?;
-        }
-        policy.require_a_domain(path)?;
-        Ok(policy)
-    }
-
-    fn add(&mut self, document: Document) -> Result<(), PolicyError> {
-        let name = document.name.as_bytes();
-        let is_taken = match document.dialect {
-            Dialect::Weir => self.domains.contains_key(name) || self.is_foreign(name),
-            // Whether several documents may add to one such domain is for its own reader to say.
-            Dialect::Foreign => self.domains.contains_key(name),
-        };
-        if is_taken {
-            return Err(document.error(Problem::defined_twice(&document.name)));
-        }
-        match document.dialect {
-            Dialect::Weir => self.insert(document.compile()?),
-            Dialect::Foreign => {
-                self.foreign.insert(document.name.into_bytes());
-            }
-        }
-        Ok(())
-    }
-
-    fn insert(&mut self, mut domain: Domain) {
-        domain.index = self.domains.len();
-        self.domains
-            .insert(domain.name.clone().into_bytes(), domain);
-    }
-}
-
-#[doc(hidden)]
-impl Policy {
-    /// Puts together domains that were compiled one by one. No two may have the same name.
-    pub fn new(
-        domains: impl IntoIterator<Item = Domain>,
-        foreign_names: impl IntoIterator<Item = String>,
-    ) -> Self {
-        let mut policy = Self {
-            foreign: foreign_names.into_iter().map(String::into_bytes).collect(),
-            ..Self::default()
-        };
-        for domain in domains {
-            policy.insert(domain);
-        }
-        policy
-    }
-
-    /// Whether there is no domain in any dialect.
-    pub fn is_empty(&self) -> bool {
-        self.domains.is_empty() && self.foreign.is_empty()
-    }
-
-    /// `path` is where the policy was read from.
-    pub fn require_a_domain(&self, path: &Path) -> Result<(), PolicyError> {
-        if self.is_empty() {
-            let cause = "no policy here; one starts with `domain: NAME`";
-            return Err(PolicyError::about(path, cause));
-        }
-        Ok(())
-    }
-
-    pub fn is_foreign(&self, name: &[u8]) -> bool {
-        self.foreign.contains(name)
-    }
-
-    pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
-        self.domains.get(name)
-    }
-
-    pub fn domain_at(&self, index: usize) -> Option<&Domain> {
-        self.domains.get_index(index).map(|(_, domain)| domain)
-    }
-
-    /// As [`Self::domain`], with an error that suggests another name.
-    pub fn find_domain(&self, name: &str) -> Result<&Domain, String> {
-        if let Some(domain) = self.domain(name.as_bytes()) {
-            return Ok(domain);
-        }
-        if self.is_foreign(name.as_bytes()) {
-            return Err(format!(
-                "`{name}` is an envoyproxy/ratelimit domain, which has only descriptors"
-            ));
-        }
-        let names = self.domains().map(|domain| &*domain.name);
-        Err(read::unknown("domain", name, names))
-    }
-
-    /// Those in weir's dialect.
-    pub fn domains(&self) -> impl Iterator<Item = &Domain> {
-        self.domains.values()
-    }
-}

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::allowance::Adjustment;
+use super::adjustment::Adjustment;
 use super::tenant::{ApiKey, KeyDigest, Zone};
 use crate::time::Micros;
 

@@ -1,135 +1,162 @@
-//! Finds the limits that may apply to a call without looking at all of them.
+//! Finds the limits that may apply to a call, without looking at all of them.
+//!
+//! It is an index like a book's. Each limit is listed under headings, of which a call must have one
+//! for the limit to apply: its routes, or what a test in its `when` accepts. The index may name a
+//! limit that turns out not to apply, but it never misses one that does.
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use ipnet::IpNet;
 
-use super::attribute::{AttributeId, parse_address};
+use super::address::tested_addresses;
+use super::condition::{Conditions, Test};
 use super::limit::Limit;
 use super::prefixes::Prefixes;
+use super::schema::AttributeId;
 
-/// Something that a call has, and under which a limit can be filed.
 #[derive(Clone, Copy)]
-pub(super) enum Heading<'l> {
+enum Heading<'l> {
     Route(usize),
     Value(AttributeId, &'l [u8]),
     Prefix(AttributeId, &'l [u8]),
     Network(AttributeId, IpNet),
 }
 
-/// Holds the places of limits.
+/// Every number in it is the index of a limit.
 #[derive(Debug, Default)]
 pub(super) struct Shortlist {
+    /// The limits that have no heading, and so are tried on every call.
     always: Vec<usize>,
     by_route: Vec<Vec<usize>>,
-    by_attribute: IndexMap<AttributeId, ByValue, RandomState>,
+    by_attribute: IndexMap<AttributeId, AttributeIndex, RandomState>,
 }
 
 #[derive(Debug, Default)]
-struct ByValue {
+struct AttributeIndex {
     values: HashMap<Vec<u8>, Vec<usize>>,
     prefixes: Prefixes,
     networks: HashMap<IpNet, Vec<usize>>,
+    /// The prefix lengths that occur in `networks`.
     network_lengths: Vec<u8>,
 }
 
 impl Shortlist {
-    /// Where there is a choice, as between a method and a path, the emptier headings are taken.
     pub fn add(&mut self, limit: &Limit) {
-        let routes: Vec<_> = limit.routes.iter().copied().map(Heading::Route).collect();
-        let of_when = limit.when.as_ref().and_then(|when| {
-            let alternatives = when.headings().map(|tests| self.emptiest(tests));
-            Some(alternatives.collect::<Option<Vec<_>>>()?.concat())
-        });
-        let choices = (!routes.is_empty())
-            .then_some(routes)
-            .into_iter()
-            .chain(of_when);
-        match self.emptiest(choices) {
-            Some(headings) => headings
-                .into_iter()
-                .for_each(|heading| self.under(heading).push(limit.index)),
-            None => self.always.push(limit.index),
+        let mut choices = Vec::new();
+        if !limit.routes.is_empty() {
+            choices.push(limit.routes.iter().copied().map(Heading::Route).collect());
+        }
+        if let Some(when) = &limit.when {
+            choices.extend(self.headings_of_conditions(when));
+        }
+        let Some(headings) = self.least_crowded(choices) else {
+            self.always.push(limit.index);
+            return;
+        };
+        for heading in headings {
+            self.under(heading).push(limit.index);
         }
     }
 
-    fn emptiest<'l>(
-        &mut self,
-        choices: impl Iterator<Item = Vec<Heading<'l>>>,
-    ) -> Option<Vec<Heading<'l>>> {
-        choices.min_by_key(|headings| {
-            headings
-                .iter()
-                .map(|heading| self.under(*heading).len())
-                .max()
+    /// Any alternative can make the conditions hold, so each needs the headings of one of its tests.
+    fn headings_of_conditions<'l>(&mut self, when: &'l Conditions) -> Option<Vec<Heading<'l>>> {
+        let mut headings = Vec::new();
+        for tests in &when.alternatives {
+            let choices = tests.iter().filter_map(headings_of_test).collect();
+            headings.extend(self.least_crowded(choices)?);
+        }
+        Some(headings)
+    }
+
+    /// Many limits may test the same method but different paths. Listing them by path then keeps
+    /// each call's list short.
+    fn least_crowded<'l>(&mut self, choices: Vec<Vec<Heading<'l>>>) -> Option<Vec<Heading<'l>>> {
+        choices.into_iter().min_by_key(|headings| {
+            let lengths = headings.iter().map(|heading| self.under(*heading).len());
+            lengths.max()
         })
     }
 
     fn under(&mut self, heading: Heading) -> &mut Vec<usize> {
-        let by_attribute = &mut self.by_attribute;
         match heading {
             Heading::Route(route) => {
-                self.by_route
-                    .resize_with(self.by_route.len().max(route + 1), Vec::new);
+                if self.by_route.len() <= route {
+                    self.by_route.resize_with(route + 1, Vec::new);
+                }
                 &mut self.by_route[route]
             }
-            Heading::Value(id, value) => by_attribute
-                .entry(id)
-                .or_default()
-                .values
-                .entry(value.into())
-                .or_default(),
-            Heading::Prefix(id, prefix) => {
-                by_attribute.entry(id).or_default().prefixes.under(prefix)
-            }
+            Heading::Value(id, value) => self.index_of(id).values.entry(value.into()).or_default(),
+            Heading::Prefix(id, prefix) => self.index_of(id).prefixes.under(prefix),
             Heading::Network(id, network) => {
-                let ByValue {
-                    networks,
-                    network_lengths,
-                    ..
-                } = by_attribute.entry(id).or_default();
-                if !network_lengths.contains(&network.prefix_len()) {
-                    network_lengths.push(network.prefix_len());
+                let index = self.index_of(id);
+                if !index.network_lengths.contains(&network.prefix_len()) {
+                    index.network_lengths.push(network.prefix_len());
                 }
-                networks.entry(network.trunc()).or_default()
+                index.networks.entry(network.trunc()).or_default()
             }
         }
     }
 
-    /// In the order of the file.
+    fn index_of(&mut self, attribute: AttributeId) -> &mut AttributeIndex {
+        self.by_attribute.entry(attribute).or_default()
+    }
+
+    /// The limits that may apply to a call, in the order of the file.
     pub fn find<'v>(
         &self,
         route: usize,
-        value: impl Fn(AttributeId) -> Option<&'v [u8]>,
+        value_of: impl Fn(AttributeId) -> Option<&'v [u8]>,
     ) -> Vec<usize> {
-        let mut places = [
-            &self.always[..],
-            self.by_route.get(route).map_or(&[], Vec::as_slice),
-        ]
-        .concat();
-        for (attribute, filed) in &self.by_attribute {
-            let Some(value) = value(*attribute) else {
-                continue;
-            };
-            places.extend(filed.values.get(value).into_iter().flatten());
-            places.extend(filed.prefixes.of(value));
-            if !filed.networks.is_empty()
-                && let Some(address) = parse_address(value)
-            {
-                let networks = filed
-                    .network_lengths
-                    .iter()
-                    .filter_map(|length| IpNet::new(address, *length).ok());
-                places.extend(
-                    networks
-                        .filter_map(|network| filed.networks.get(&network.trunc()))
-                        .flatten(),
-                );
+        let of_route = self.by_route.get(route).map_or(&[][..], Vec::as_slice);
+        let mut limits = [&self.always, of_route].concat();
+        for (attribute, index) in &self.by_attribute {
+            if let Some(value) = value_of(*attribute) {
+                index.find(value, &mut limits);
             }
         }
-        places.sort_unstable();
-        places.dedup();
-        places
+        limits.sort_unstable();
+        limits.dedup();
+        limits
     }
+}
+
+impl AttributeIndex {
+    fn find(&self, value: &[u8], limits: &mut Vec<usize>) {
+        if let Some(listed) = self.values.get(value) {
+            limits.extend(listed);
+        }
+        limits.extend(self.prefixes.of(value));
+        if self.networks.is_empty() {
+            return;
+        }
+        for address in tested_addresses(value) {
+            for length in &self.network_lengths {
+                if let Ok(network) = IpNet::new(address, *length)
+                    && let Some(listed) = self.networks.get(&network.trunc())
+                {
+                    limits.extend(listed);
+                }
+            }
+        }
+    }
+}
+
+/// There are none if the test accepts something that cannot be listed.
+fn headings_of_test(test: &Test) -> Option<Vec<Heading<'_>>> {
+    if test.accepts_any_value || test.accepts_absence || !test.patterns.is_empty() {
+        return None;
+    }
+    let id = test.attribute;
+    let values = test.values.iter().map(|value| Heading::Value(id, value));
+    let prefixes = test
+        .prefixes
+        .iter()
+        .map(|prefix| Heading::Prefix(id, prefix));
+    let networks = test
+        .networks
+        .ranges()
+        .iter()
+        .map(|range| Heading::Network(id, *range));
+    Some(values.chain(prefixes).chain(networks).collect())
 }

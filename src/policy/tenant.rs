@@ -7,25 +7,26 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-use super::allowance::Adjustment;
+use super::adjustment::Adjustment;
 use super::limit::Limit;
-use super::read::Scalar;
+use super::read::{Scalar, unknown};
 
-/// Changes to limits, sorted by the limit's place.
+/// A plan's or a tenant's adjustments, each beside the index of its limit, and sorted by that.
 #[derive(Clone, Debug, Default)]
 pub struct Adjustments(Vec<(usize, Adjustment)>);
 
 impl Adjustments {
-    pub(super) fn new(mut changes: Vec<(usize, Adjustment)>) -> Self {
-        changes.sort_unstable_by_key(|(place, _)| *place);
-        Self(changes)
+    pub(super) fn new(mut adjustments: Vec<(usize, Adjustment)>) -> Self {
+        adjustments.sort_unstable_by_key(|(index, _)| *index);
+        Self(adjustments)
     }
 
     pub fn of(&self, limit: &Limit) -> Option<&Adjustment> {
-        let found = self
+        let search = self
             .0
-            .binary_search_by_key(&limit.index, |(place, _)| *place);
-        found.ok().map(|found| &self.0[found].1)
+            .binary_search_by_key(&limit.index, |(index, _)| *index);
+        let (_, adjustment) = &self.0[search.ok()?];
+        Some(adjustment)
     }
 }
 
@@ -37,6 +38,7 @@ pub struct Plan {
     pub limits: Adjustments,
 }
 
+/// What the file says about one tenant.
 #[derive(Clone, Debug, Default)]
 pub struct Tenant {
     pub plan: Option<String>,
@@ -56,6 +58,7 @@ impl Tenant {
     }
 }
 
+/// Whom a key stands for. Keys that are set at run time are stored as this type's JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApiKey {
     pub tenant: String,
@@ -63,6 +66,7 @@ pub struct ApiKey {
     pub revoked: bool,
 }
 
+/// A time zone, written by its IANA name.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Scalar")]
 pub struct Zone(pub TimeZone);
@@ -76,7 +80,7 @@ impl TryFrom<Scalar> for Zone {
                 .available()
                 .map(|name| name.to_string())
                 .collect();
-            super::read::unknown("time zone", &name, names.iter().map(String::as_str))
+            unknown("time zone", &name, names.iter().map(String::as_str))
         })
     }
 }
@@ -105,14 +109,12 @@ impl FromStr for KeyDigest {
     /// The error does not repeat the text, which may be a raw key.
     fn from_str(text: &str) -> Result<Self, String> {
         let mut digest = [0; 32];
-        let decoded = text
-            .trim()
-            .strip_prefix("sha256:")
-            .and_then(|hex| hex::decode_to_slice(hex, &mut digest).ok());
-        let advice = "expected `sha256:` and 64 hex digits, which `weir key digest` prints";
-        decoded
-            .map(|()| Self(digest))
-            .ok_or_else(|| advice.to_owned())
+        if let Some(digits) = text.trim().strip_prefix("sha256:")
+            && hex::decode_to_slice(digits, &mut digest).is_ok()
+        {
+            return Ok(Self(digest));
+        }
+        Err("expected `sha256:` and 64 hex digits, which `weir key digest` prints".into())
     }
 }
 

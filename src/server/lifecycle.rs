@@ -68,7 +68,8 @@ impl Server {
             healthy: true,
             state: "starting".into(),
         });
-        let rules = rules.into();
+        let rules: Ruleset = rules.into();
+        rules.policy.log_warnings();
         let replica = Arc::new(Replica::new(settings.max_held)?);
         let setup = WorkerSetup {
             stats: new_stats(&rules, settings.mapper)?,
@@ -149,6 +150,7 @@ impl Server {
             }
             self.control.replace(rules.clone());
             tracing::info!("a new policy applies");
+            rules.policy.log_warnings();
             stats.count_load();
         }
         if let Some(cause) = &reload.failure {

@@ -38,7 +38,7 @@ fn check_and_serve_reject_a_bad_policy_alike() {
 
     let bad = write(folder.path(), "b b.yml", "domain: b\nlimit: []");
     let expected = format!(
-        "error: {}:2: limit: unknown key `limit`; did you mean `limits`?\n",
+        "error: {}:2:1: limit: unknown key `limit`; did you mean `limits`?\n",
         bad.display()
     );
     assert_eq!(weir(&["check", path]), (Some(1), expected.clone()));

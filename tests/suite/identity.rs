@@ -4,10 +4,11 @@ use serde_json::json;
 use weir::policy::KeyDigest;
 use weir::time::HOUR;
 
-use crate::support::client::Client;
-use crate::support::process::{Redis, Weir};
+use crate::support::client::{Answer, Client, http_client};
+use crate::support::envoy::{App, replaced};
+use crate::support::process::{Process, Redis, Weir, free_port, nginx};
 use crate::support::rig::{Rig, whole};
-use crate::support::within;
+use crate::support::{project_file, within};
 
 /// The spellings of each inner list share a count, and no two lists do.
 async fn assert_identities(settings: &str, attribute: &str, identities: &[&[&str]]) {
@@ -85,8 +86,17 @@ async fn addresses_count_as_one_in_any_spelling() {
             "::FFFF:CB00:7107",
             "[::ffff:203.0.113.7]:443",
             " 203.0.113.7 ",
+            "64:ff9b::203.0.113.7",
+            "64:ff9b:1::203.0.113.7",
+            "2002:cb00:7107::1",
+            "2002:cb00:7107:1::1",
+            "2001:0:4136:e378:8000:63bf:34ff:8ef8",
         ],
-        &["203.0.113.8"],
+        &[
+            "64:ff9b::203.0.113.8",
+            "2001:0:4136:e378:8000:63bf:34ff:8ef7",
+            "203.0.113.8",
+        ],
         &[
             "2001:db8::1",
             "2001:DB8:0:0:0:0:0:1",
@@ -273,7 +283,7 @@ async fn invented_keys_gain_nothing() {
 async fn an_invented_key_picks_no_tenant_by_its_path() {
     let rig = Rig::in_memory(&keyed_policy().replace(
         "limits:",
-        "routes: [{ name: org, match: '/orgs/{tenant}' }]\n        limits:",
+        "routes: [{ name: org, match: '/orgs/{tenant}', trusted_captures: tenant }]\n        limits:",
     ))
     .await;
     rig.check("api_key=invented path=/orgs/acme").await;
@@ -289,9 +299,68 @@ async fn an_invented_key_picks_no_tenant_by_its_path() {
 }
 
 #[tokio::test]
+async fn a_stranger_spends_no_tenants_quota_by_its_path_through_nginx() {
+    let policy = format!(
+        "domain: api
+request_headers: {{ api_key: x-api-key }}
+routes:
+  - {{ name: projects, match: '/v1/orgs/{{tenant}}/projects' }}
+  - {{ name: hooks, match: '/v1/hooks/{{tenant}}', trusted_captures: [tenant] }}
+limits:
+  - {{ name: monthly, per: tenant, quota: 1000/month }}
+  - {{ name: anonymous, per: remote_address, unless: {{ tenant: {{ present: true }} }}, window: 3/h }}
+api_keys: [{{ digest: '{}', tenant: acme }}]",
+        KeyDigest::of(b"sk_acme")
+    );
+    let app = App::start().await;
+    let weir = Weir::start(&policy, &[]);
+    let port = free_port();
+    let addresses = [
+        ("listen 10000", format!("listen 127.0.0.1:{port}")),
+        ("127.0.0.1:8080", format!("127.0.0.1:{}", weir.http)),
+        ("127.0.0.1:8000", format!("127.0.0.1:{}", app.port)),
+    ];
+    let site = replaced(project_file("deploy/nginx/weir.conf"), &addresses);
+    let _gateway = Process::start(|folder| nginx(folder, &site)).listening(port);
+    let http = http_client();
+    let get = |path: &str| http.get(format!("http://127.0.0.1:{port}{path}"));
+
+    let mut passed = 0;
+    for _ in 0..100 {
+        let answer = Answer::to(get("/v1/orgs/acme/projects")).await;
+        if answer.status == 200 {
+            passed += 1;
+        } else {
+            assert_eq!(answer.refusal(), (429, "rate", "anonymous"));
+        }
+    }
+    assert_eq!(passed, 3);
+
+    let keyed = Answer::to(get("/v1/orgs/acme/projects").header("x-api-key", "sk_acme")).await;
+    assert!(
+        keyed
+            .header("ratelimit")
+            .unwrap()
+            .starts_with(r#""monthly";r=999;"#)
+    );
+    let trusted = Answer::to(get("/v1/hooks/acme")).await;
+    assert!(
+        trusted
+            .header("ratelimit")
+            .unwrap()
+            .starts_with(r#""monthly";r=998;"#)
+    );
+    assert!(
+        weir.process
+            .output()
+            .contains("add `trusted_captures: [tenant]`")
+    );
+}
+
+#[tokio::test]
 async fn no_raw_key_login_or_address_is_kept_anywhere() {
     let redis = Redis::start_with(
-        crate::support::process::free_port(),
+        free_port(),
         &["--appendonly", "yes", "--appendfsync", "always"],
     );
     let limits = "limits:\n          - { name: logins, per: [account, remote_address], quota: 2/day, soft: 50%, outcome: { status: 401 } }";

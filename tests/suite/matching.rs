@@ -144,6 +144,7 @@ async fn looking_limits_up_finds_what_trying_each_does() {
             "::ffff:10.1.2.3",
             "10.2.0.1",
             "2001:DB8::1",
+            "64:ff9b::10.1.2.3",
             "nonsense",
         ],
     ];
@@ -263,8 +264,29 @@ async fn the_most_specific_route_wins() {
 }
 
 #[tokio::test]
+async fn a_capture_with_a_suffix_is_counted_without_it() {
+    let policy = "
+        routes: [{ name: generate, match: 'POST /v1/models/{model}:generate' }]
+        limits: [{ name: each, per: model, routes: generate, window: 2/h }]";
+    let rig = Rig::in_memory(policy).await;
+    for (call, passed) in [
+        ("path=/v1/models/large:generate", 2),
+        ("path=/v1/models/LARGE%3Agenerate", 0),
+        ("route=generate model=large", 0),
+        ("path=/v1/models/small:generate", 2),
+        ("path=/v1/models/large:count", 3),
+    ] {
+        assert_eq!(
+            rig.passes(3, &format!("method=POST {call}")).await,
+            passed,
+            "{call}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_capture_never_replaces_what_was_sent() {
-    let rig = Rig::in_memory("routes: [{ name: org, match: '/orgs/{tenant}' }]\nlimits: [{ name: api, per: tenant, window: 1/h }]").await;
+    let rig = Rig::in_memory("routes: [{ name: org, match: '/orgs/{tenant}', trusted_captures: tenant }]\nlimits: [{ name: api, per: tenant, window: 1/h }]").await;
     assert_eq!(rig.passes(1, "tenant=a path=/orgs/b").await, 1);
     assert_eq!(
         (

@@ -165,7 +165,7 @@ fn a_wrong_expectation_fails_and_says_why() {
             "{ call: { tenant: a }, expect: { remaining: { hourly: 2 } } }",
             "what remains of hourly is 1, not 2",
         ),
-        ("{ call: { tenant: a }, expct: refused }", "t.yaml:2: "),
+        ("{ call: { tenant: a }, expct: refused }", "t.yaml:2:"),
         ("{ wait: 1s }", "it makes no call"),
     ];
     for (step, cause) in cases {

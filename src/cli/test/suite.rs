@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::cli::result::CommandResult;
-use crate::policy::{Count, Scalar, ScalarOrMap, Source, Span, shaped};
+use crate::policy::{Count, Scalar, ScalarOrMap, Source, Span};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with `policy` and `tests`")]
@@ -52,12 +52,7 @@ pub struct Expected {
 impl Suite {
     /// A file has a suite in each of its YAML documents.
     pub fn read_all(file: &Path) -> CommandResult<Vec<Self>> {
-        let mut suites = Vec::new();
-        Source::read(file)?.for_each_document(|document| {
-            suites.push(shaped::<Self>(document)?);
-            Ok(())
-        })?;
-        Ok(suites)
+        Ok(Source::read(file)?.deserialize_all()?)
     }
 }
 

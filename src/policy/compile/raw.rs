@@ -2,13 +2,17 @@
 
 use indexmap::IndexMap;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::policy::allowance::{Adjustment, Overage, WindowStyle};
-use crate::policy::condition::RawConditions;
-use crate::policy::domain::{HeaderStyle, IetfDraft, OnFailure, Priority};
+use crate::policy::adjustment::{Adjustment, Overage};
+use crate::policy::allowance::WindowStyle;
+use crate::policy::headers::{HeaderStyle, IetfDraft};
 use crate::policy::limit::LimitMode;
-use crate::policy::quantity::{Count, Pace, Share, Span};
+use crate::policy::period::Span;
+use crate::policy::priority::Priority;
+use crate::policy::quantity::{Count, Pace, Share};
 use crate::policy::read::{Flag, OneOrMany, Scalar, ScalarOrMap};
+use crate::policy::routing::OnFailure;
 use crate::policy::tenant::{KeyDigest, Zone};
 
 pub type Named<T> = IndexMap<Scalar, T>;
@@ -37,15 +41,19 @@ pub struct RawDomain {
     pub time_zone: Option<Zone>,
     #[serde(default)]
     pub routes: Vec<RawRoute>,
-    pub limits: Vec<RawLimit>,
     #[serde(default)]
     pub plans: Named<Named<Adjustment>>,
     pub default_plan: Option<Scalar>,
-    #[serde(default)]
-    pub tenants: Named<RawTenant>,
-    #[serde(default)]
-    pub api_keys: Vec<RawKey>,
-    pub unloaded_keys: Option<Scalar>,
+    pub unloaded_keys: Option<Pace>,
+
+    // These can have hundreds of thousands of entries. To save memory, each entry is read from the
+    // document only when it is compiled.
+    #[serde(rename = "limits")]
+    _limits: IgnoredAny,
+    #[serde(default, rename = "tenants")]
+    _tenants: IgnoredAny,
+    #[serde(default, rename = "api_keys")]
+    _api_keys: IgnoredAny,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +86,8 @@ pub struct RawRoute {
     pub cost: Option<Count>,
     pub on_failure: Option<OnFailure>,
     pub priority: Option<Priority>,
+    #[serde(default)]
+    pub trusted_captures: OneOrMany<Scalar>,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +135,7 @@ pub struct RawLimit {
     pub earn: Option<RawEarn>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a map such as `{ each: 500, from: transactions }`"
@@ -153,4 +163,19 @@ pub struct RawKey {
     pub plan: Option<Scalar>,
     #[serde(default)]
     pub revoked: Flag,
+}
+
+/// A map whose tests must all hold, or a list of such maps of which one must.
+pub type RawConditions = OneOrMany<Named<RawTest>>;
+
+/// A value or a matcher, or a list of these of which one must hold.
+pub type RawTest = OneOrMany<ScalarOrMap<RawMatcher>>;
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RawMatcher {
+    pub prefix: OneOrMany<Scalar>,
+    pub regex: OneOrMany<Scalar>,
+    pub cidr: OneOrMany<Scalar>,
+    pub present: Option<Flag>,
 }

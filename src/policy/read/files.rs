@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{PolicyError, Source};
+use super::error::PolicyError;
+use super::source::Source;
 
-const DEEPEST_FOLDER: usize = 8;
+/// A link can lead a folder back into itself, so the search has to stop somewhere.
+const MAX_FOLDER_DEPTH: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -49,7 +51,7 @@ impl Files {
                 .to_string_lossy()
                 .to_lowercase();
             let is_wanted = self.every_file || name.ends_with(".yaml") || name.ends_with(".yml");
-            if is_wanted && !name.starts_with('.') && depth < DEEPEST_FOLDER {
+            if is_wanted && !name.starts_with('.') && depth < MAX_FOLDER_DEPTH {
                 self.gather(&entry, depth + 1, files)?;
             }
         }

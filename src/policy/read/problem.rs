@@ -1,43 +1,8 @@
-//! What is wrong with a policy, and where.
+//! A mistake in a document, with the keys and list indexes that lead to it.
 
 use std::fmt::{self, Display};
-use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
-use yaml_serde::Value;
-
-/// The first mistake in a policy.
-#[derive(Debug, thiserror::Error)]
-pub struct PolicyError {
-    /// The file that has it, or the folder.
-    pub file: PathBuf,
-    /// Counted from 1.
-    pub line: Option<usize>,
-    /// What is wrong, and under which key.
-    pub cause: String,
-}
-
-impl PolicyError {
-    pub(crate) fn about(file: &Path, cause: impl Display) -> Self {
-        Self {
-            file: file.to_owned(),
-            line: None,
-            cause: cause.to_string(),
-        }
-    }
-}
-
-impl Display for PolicyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.file.display())?;
-        if let Some(line) = self.line {
-            write!(f, ":{line}")?;
-        }
-        write!(f, ": {}", self.cause)
-    }
-}
-
+/// One step from a map or a list to something in it.
 #[derive(Debug)]
 pub enum Step {
     Key(String),
@@ -56,7 +21,8 @@ impl From<usize> for Step {
     }
 }
 
-/// A fault in a document. Each caller that it passes adds a step to the front of its path.
+/// Whoever finds the mistake knows only its cause. As it is returned, each caller adds the step
+/// that it took, so `.at("rate").at(2).at("limits")` gives the path `limits[2].rate`.
 #[derive(Debug)]
 pub struct Problem {
     path: Vec<Step>,
@@ -75,12 +41,13 @@ impl Problem {
         Self::new(format!("domain `{domain}` is defined twice")).at("domain")
     }
 
+    /// Adds a step to the front of the path.
     pub fn at(mut self, step: impl Into<Step>) -> Self {
         self.path.insert(0, step.into());
         self
     }
 
-    pub fn path(&self) -> &[Step] {
+    pub(super) fn path(&self) -> &[Step] {
         &self.path
     }
 }
@@ -95,19 +62,19 @@ impl Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (depth, step) in self.path.iter().enumerate() {
             match step {
-                Step::Key(key) => write!(f, "{}{key}", if depth == 0 { "" } else { "." })?,
+                Step::Key(key) if depth == 0 => write!(f, "{key}")?,
+                Step::Key(key) => write!(f, ".{key}")?,
                 Step::Index(index) => write!(f, "[{index}]")?,
             }
         }
-        write!(
-            f,
-            "{}{}",
-            if self.path.is_empty() { "" } else { ": " },
-            self.cause
-        )
+        if !self.path.is_empty() {
+            f.write_str(": ")?;
+        }
+        f.write_str(&self.cause)
     }
 }
 
+/// Does [`Problem::at`] to the error of a result.
 pub trait At<T> {
     fn at(self, step: impl Into<Step>) -> Result<T, Problem>;
 }
@@ -116,50 +83,4 @@ impl<T, E: Into<Problem>> At<T> for Result<T, E> {
     fn at(self, step: impl Into<Step>) -> Result<T, Problem> {
         self.map_err(|problem| problem.into().at(step))
     }
-}
-
-/// Reads a document into its shape.
-pub fn shaped<T: DeserializeOwned>(document: Value) -> Result<T, Problem> {
-    serde_path_to_error::deserialize(document).map_err(|error| {
-        let steps = error.path().iter().filter_map(|segment| match segment {
-            Segment::Seq { index } => Some(Step::Index(*index)),
-            Segment::Map { key } => Some(Step::Key(key.clone())),
-            Segment::Enum { .. } | Segment::Unknown => None,
-        });
-        Problem {
-            path: steps.collect(),
-            cause: reworded(error.inner().to_string()),
-        }
-    })
-}
-
-/// serde writes "unknown field `a`, expected one of `b`, `c`".
-fn reworded(message: String) -> String {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    match (message.split(" `").next(), quoted.next()) {
-        (Some("unknown field"), Some(key)) => unknown("key", key, quoted),
-        (Some("unknown variant"), Some(value)) => unknown("value", value, quoted),
-        _ => message,
-    }
-}
-
-/// Says that a name is unknown, and suggests the nearest known one or else lists a few.
-pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 40;
-    let known: Vec<&str> = known.into_iter().collect();
-    let typed: String = name
-        .chars()
-        .take(100)
-        .flat_map(char::to_lowercase)
-        .collect();
-    let likeness = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
-    let nearest = known
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let advice = match nearest {
-        Some(nearest) if likeness(nearest) >= 0.8 => format!("; did you mean `{nearest}`?"),
-        Some(_) if known.len() <= MOST_LISTED => format!("; expected `{}`", known.join("`, `")),
-        _ => String::new(),
-    };
-    format!("unknown {what} `{name}`{advice}")
 }

@@ -1,5 +1,5 @@
-//! The loose forms that people write: numbers with or without quotes, one item for a list of one.
-//! serde's untagged enums would do, but they lose the cause and the place of an error.
+//! The loose forms that people write: a number with or without quotes, or one item for a list of
+//! one. serde's untagged enums could read these, but they lose the cause and the place of an error.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -30,10 +30,12 @@ impl TryFrom<Scalar> for Flag {
     }
 }
 
-#[derive(Clone, Debug)]
+/// A list, or a single item that stands for a list of one.
+#[derive(Clone, Debug, PartialEq)]
 pub struct OneOrMany<T>(pub Vec<T>);
 
-#[derive(Clone, Debug)]
+/// A short form such as `100/s`, or a long one such as `{ rate: 100/s, burst: 200 }`.
+#[derive(Clone, Debug, PartialEq)]
 pub enum ScalarOrMap<T> {
     Scalar(String),
     Map(T),
@@ -53,7 +55,7 @@ impl<T> Default for OneOrMany<T> {
     }
 }
 
-/// A form that can be made of whichever kind of node turns up.
+/// A type that can be read from more than one kind of node.
 trait Loose<'de>: Sized {
     const EXPECTED: &'static str;
 
@@ -74,9 +76,10 @@ trait Loose<'de>: Sized {
     }
 }
 
-struct AnyNode<T>(PhantomData<T>);
+/// Hands each kind of node to the matching method of [`Loose`].
+struct LooseVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Loose<'de>> Visitor<'de> for AnyNode<T> {
+impl<'de, T: Loose<'de>> Visitor<'de> for LooseVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,7 +102,7 @@ impl<'de, T: Loose<'de>> Visitor<'de> for AnyNode<T> {
         T::from_text(number.to_string())
     }
 
-    /// `1.10` and `1.1` would be the same value.
+    /// Decimals are refused, since `1.10` and `1.1` are one number but two different texts.
     fn visit_f64<E: Error>(self, number: f64) -> Result<T, E> {
         Err(E::custom(format!(
             "{number:?} is a decimal; write a whole number, or put text in quotes"
@@ -134,13 +137,13 @@ impl<'de, T: Deserialize<'de>> Loose<'de> for OneOrMany<T> {
     const EXPECTED: &'static str = "a value or a list";
 
     fn from_text<E: Error>(text: String) -> Result<Self, E> {
-        Ok(Self(vec![T::deserialize(text.into_deserializer())?]))
+        let item = T::deserialize(text.into_deserializer())?;
+        Ok(Self(vec![item]))
     }
 
     fn from_map<A: MapAccess<'de>>(entries: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![T::deserialize(MapAccessDeserializer::new(
-            entries,
-        ))?]))
+        let item = T::deserialize(MapAccessDeserializer::new(entries))?;
+        Ok(Self(vec![item]))
     }
 
     fn from_list<A: SeqAccess<'de>>(items: A) -> Result<Self, A::Error> {
@@ -162,18 +165,18 @@ impl<'de, T: Deserialize<'de>> Loose<'de> for ScalarOrMap<T> {
 
 impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(node: D) -> Result<Self, D::Error> {
-        node.deserialize_any(AnyNode(PhantomData))
+        node.deserialize_any(LooseVisitor(PhantomData))
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(node: D) -> Result<Self, D::Error> {
-        node.deserialize_any(AnyNode(PhantomData))
+        node.deserialize_any(LooseVisitor(PhantomData))
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for ScalarOrMap<T> {
     fn deserialize<D: Deserializer<'de>>(node: D) -> Result<Self, D::Error> {
-        node.deserialize_any(AnyNode(PhantomData))
+        node.deserialize_any(LooseVisitor(PhantomData))
     }
 }

@@ -1,31 +1,56 @@
-//! Routes, and the tree that finds the most specific one for a method and a path.
+//! The tree that finds the most specific route for a method and a path.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
 use super::path::{self, Segments};
-use crate::policy::attribute::{AttributeId, AttributeType, Schema, fold};
-use crate::policy::domain::{OnFailure, Priority};
+use super::route::Route;
+use super::template::{Affixes, Segment, Template};
+use crate::policy::schema::AttributeId;
+use crate::policy::spelling::fold;
 
-const MOST_SEGMENTS: usize = 64;
+/// Each level of the tree matches one segment.
+#[derive(Debug, Default)]
+pub struct Router {
+    literals: HashMap<Vec<u8>, Router>,
+    /// For `{name}` with text around it, in the order in which they are tried.
+    affixed: Vec<(Affixes, Router)>,
+    /// For a bare `{name}`.
+    any_segment: Option<Box<Router>>,
+    /// The templates that end at this level.
+    ends_here: Vec<Endpoint>,
+    /// The templates that go on with `{*name}`.
+    takes_rest: Vec<Endpoint>,
+}
 
+/// One method of one template.
 #[derive(Debug)]
-pub struct Route {
-    /// Its place among the domain's routes. `other` is 0.
-    pub index: usize,
-    pub name: String,
-    pub cost: u64,
-    pub on_failure: OnFailure,
-    pub priority: Priority,
+struct Endpoint {
+    method: Option<Vec<u8>>,
+    route: usize,
+    cost: u64,
+    /// How much of the template is literal: 2 for each literal segment, 1 for each with affixes.
+    specificity: usize,
+    captures: Vec<Capture>,
 }
 
-impl Route {
-    /// The route of calls that match no other.
-    pub const OTHER: &str = "other";
+#[derive(Clone, Debug)]
+struct Capture {
+    attribute: AttributeId,
+    segment: usize,
+    extent: Extent,
 }
 
-/// What a method and a path amount to.
+#[derive(Clone, Debug)]
+enum Extent {
+    Segment,
+    Between(Affixes),
+    Rest,
+}
+
+/// The route of a call, if it has one, and its path as it was read.
 pub struct RouteMatch<'r, 'a> {
     endpoint: Option<&'r Endpoint>,
     segments: Segments<'a>,
@@ -40,140 +65,98 @@ impl<'a> RouteMatch<'_, 'a> {
         path::canonical(&self.segments)
     }
 
+    /// The attributes that the path supplies, before they are normalised.
     pub fn captures(&self) -> impl Iterator<Item = (AttributeId, Cow<'a, [u8]>)> {
+        let captures = self.endpoint.iter().flat_map(|endpoint| &endpoint.captures);
+        captures.filter_map(|capture| Some((capture.attribute, capture.value(&self.segments)?)))
+    }
+
+    /// Of two readings of a path, the higher rank counts.
+    fn rank(&self) -> Option<(usize, u64)> {
         self.endpoint
-            .iter()
-            .flat_map(|endpoint| &endpoint.captures)
-            .filter_map(|capture| {
-                let value = match self.segments.get(capture.segment..)? {
-                    rest if capture.takes_rest => Cow::Owned(rest.join(&b'/')),
-                    rest => rest.first()?.clone(),
-                };
-                Some((capture.attribute, value))
-            })
+            .map(|endpoint| (endpoint.specificity, endpoint.cost))
     }
 }
 
-#[derive(Debug, Default)]
-pub struct RouteTree {
-    literals: HashMap<Vec<u8>, RouteTree>,
-    any_segment: Option<Box<RouteTree>>,
-    ends_here: Vec<Endpoint>,
-    takes_rest: Vec<Endpoint>,
+impl Capture {
+    fn value<'a>(&self, segments: &Segments<'a>) -> Option<Cow<'a, [u8]>> {
+        let rest = segments.get(self.segment..)?;
+        let affixes = match &self.extent {
+            Extent::Segment => return rest.first().cloned(),
+            Extent::Rest => return Some(Cow::Owned(rest.join(&b'/'))),
+            Extent::Between(affixes) => affixes,
+        };
+        let segment = rest.first()?;
+        if let Cow::Borrowed(segment) = segment
+            && let Some(inside) = affixes.strip(segment.trim_ascii())
+        {
+            return Some(Cow::Borrowed(inside));
+        }
+        // The value keeps its spelling, unless the affixes fit only once the segment is folded.
+        let inside = match affixes.strip(segment.trim_ascii()) {
+            Some(inside) => inside.to_vec(),
+            None => affixes.strip(&fold(segment))?.to_vec(),
+        };
+        Some(Cow::Owned(inside))
+    }
 }
 
-#[derive(Debug)]
-struct Endpoint {
-    method: Option<Vec<u8>>,
-    route: usize,
-    cost: u64,
-    literals: usize,
-    captures: Vec<Capture>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Capture {
-    attribute: AttributeId,
-    segment: usize,
-    takes_rest: bool,
-}
-
-pub enum PatternError {
-    Malformed(String),
-    /// The route with this index has the same pattern.
-    Taken(usize),
-}
-
-impl RouteTree {
-    /// Adds a pattern such as `POST /v1/payments/{object}` or `GET,PUT /files/{*rest}`.
+impl Router {
+    /// Adds a template of a route. `attribute_of` gives the attribute that a capture supplies, or
+    /// `None` if it only matches. The error is the index of another route with the same template.
     pub fn insert(
         &mut self,
-        pattern: &str,
+        template: &Template,
         route: &Route,
-        schema: &mut Schema,
-    ) -> Result<(), PatternError> {
-        let malformed = |cause: &str| Err(PatternError::Malformed(format!("`{pattern}`: {cause}")));
-        let parts = pattern.find('/').map(|slash| pattern.split_at(slash));
-        let Some((methods, path)) =
-            parts.filter(|(methods, _)| methods.is_empty() || methods.ends_with(' '))
-        else {
-            return malformed("a path starts with `/`, as in `GET /v1/users/{id}`");
-        };
-        let methods: Vec<&str> = methods
-            .split([' ', ',', '|'])
-            .filter(|word| !matches!(*word, "" | "*"))
-            .collect();
-        if !methods.iter().all(|method| {
-            method
-                .bytes()
-                .all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
-        }) {
-            return malformed("only methods may stand before the path");
-        }
-        if path.contains(['?', '#']) {
-            return malformed("routes match the path without its query");
-        }
-        let segments = path::segments(path.as_bytes());
-        if segments.len() > MOST_SEGMENTS {
-            return malformed("too many segments");
-        }
-
-        let (mut node, mut captures, mut takes_rest) = (self, Vec::new(), false);
-        for (index, segment) in segments.iter().enumerate() {
-            let text = String::from_utf8_lossy(segment);
-            let name = text
-                .strip_prefix('{')
-                .and_then(|text| text.strip_suffix('}'));
-            if takes_rest {
-                return malformed("`{*name}` takes the rest of the path, so it comes last");
-            }
-            takes_rest = name.is_some_and(|name| name.starts_with('*'));
-            match name.map(|name| name.trim_start_matches('*').trim()) {
-                Some(name) if !name.is_empty() && !name.contains(['{', '}', ':']) => {
-                    let attribute = schema.add(name, AttributeType::Name);
-                    if attribute.is_trusted() {
-                        return malformed(&format!(
-                            "a client must not choose its `{name}`; name the capture differently"
-                        ));
-                    }
-                    captures.push(Capture {
-                        attribute,
-                        segment: index,
-                        takes_rest,
-                    });
-                    if !takes_rest {
-                        node = node.any_segment.get_or_insert_default();
-                    }
+        attribute_of: impl Fn(&str) -> Option<AttributeId>,
+    ) -> Result<(), usize> {
+        let mut captures = Vec::new();
+        let mut specificity = 0;
+        let mut node = self;
+        for (index, segment) in template.segments.iter().enumerate() {
+            let extent = match segment {
+                Segment::Literal(text) => {
+                    specificity += 2;
+                    node = node.literals.entry(text.clone()).or_default();
+                    continue;
                 }
-                _ if text.contains(['{', '}', '*']) || text.starts_with(':') => {
-                    return malformed(
-                        "write `{name}` for one whole segment and `{*name}` for the rest",
-                    );
+                Segment::Capture { affixes, .. } if affixes.is_empty() => {
+                    node = node.any_segment.get_or_insert_default();
+                    Extent::Segment
                 }
-                _ => node = node.literals.entry(fold(segment).into_owned()).or_default(),
+                Segment::Capture { affixes, .. } => {
+                    specificity += 1;
+                    node = node.affixed_child(affixes);
+                    Extent::Between(affixes.clone())
+                }
+                Segment::Rest { .. } => Extent::Rest,
+            };
+            if let Some(attribute) = segment.capture().and_then(&attribute_of) {
+                captures.push(Capture {
+                    attribute,
+                    segment: index,
+                    extent,
+                });
             }
         }
 
-        let endpoints = if takes_rest {
-            &mut node.takes_rest
-        } else {
-            &mut node.ends_here
+        let endpoints = match template.segments.last() {
+            Some(Segment::Rest { .. }) => &mut node.takes_rest,
+            _ => &mut node.ends_here,
         };
-        let any_method = methods.is_empty().then_some(None);
-        let methods = methods.iter().map(|method| {
-            AttributeType::Method
-                .normalise(method.as_bytes())
-                .into_owned()
-        });
-        for method in methods.map(Some).chain(any_method) {
+        let mut methods: Vec<_> = template.methods.iter().cloned().map(Some).collect();
+        if methods.is_empty() {
+            methods.push(None);
+        }
+        for method in methods {
             match endpoints.iter().find(|endpoint| endpoint.method == method) {
-                Some(twin) if twin.route == route.index => {}
-                Some(twin) => return Err(PatternError::Taken(twin.route)),
+                Some(earlier) if earlier.route == route.index => {}
+                Some(earlier) => return Err(earlier.route),
                 None => endpoints.push(Endpoint {
                     method,
                     route: route.index,
                     cost: route.cost,
-                    literals: segments.len() - captures.len(),
+                    specificity,
                     captures: captures.clone(),
                 }),
             }
@@ -181,63 +164,190 @@ impl RouteTree {
         Ok(())
     }
 
-    /// Where a path can be read in two ways, the more specific route counts, and then the dearer.
-    /// None if dot segments would take some servers to one route and others elsewhere.
+    fn affixed_child(&mut self, affixes: &Affixes) -> &mut Self {
+        let existing = self.affixed.iter().position(|(other, _)| other == affixes);
+        let index = existing.unwrap_or_else(|| {
+            let order = |affixes: &Affixes| Reverse(affixes.precedence());
+            let index = self
+                .affixed
+                .partition_point(|(other, _)| order(other) <= order(affixes));
+            self.affixed
+                .insert(index, (affixes.clone(), Self::default()));
+            index
+        });
+        let (_, child) = &mut self.affixed[index];
+        child
+    }
+
+    /// Servers read some paths in different ways, and weir cannot know which is behind the gateway.
+    ///
+    /// | The path has | Then |
+    /// |---|---|
+    /// | Dot segments or `;`, and taken literally it has another route that is no less specific | `None` |
+    /// | A `..` behind `%2F` or a backslash | `None` |
+    /// | Any other `%2F` or backslash | The more specific route of both readings, then the dearer |
     pub fn find<'a>(&self, method: Option<&[u8]>, target: &'a [u8]) -> Option<RouteMatch<'_, 'a>> {
         let read = |segments: Segments<'a>| RouteMatch {
             endpoint: self.descend(method, &segments),
             segments,
         };
-        let plain = read(path::segments(target));
-        let literal =
-            path::taken_literally(target).and_then(|segments| self.descend(method, &segments));
-        if literal.is_some_and(|literal| {
-            plain.endpoint.is_none_or(|plain| {
-                plain.route != literal.route && plain.literals <= literal.literals
-            })
-        }) {
+        let usual = read(path::segments(target));
+
+        if let Some(segments) = path::unresolved_segments(target)
+            && let Some(literal) = self.descend(method, &segments)
+        {
+            let usual_prevails = usual.endpoint.is_some_and(|usual| {
+                usual.route == literal.route || usual.specificity > literal.specificity
+            });
+            if !usual_prevails {
+                return None;
+            }
+        }
+
+        let Some(segments) = path::split_at_hidden_slashes(&usual.segments) else {
+            return Some(usual);
+        };
+        if path::hides_parent_segment(&usual.segments) {
             return None;
         }
-        let Some(split) = path::split_further(&plain.segments).map(read) else {
-            return Some(plain);
-        };
-        let rank = |found: &RouteMatch| {
-            found
-                .endpoint
-                .map(|endpoint| (endpoint.literals, endpoint.cost))
-        };
-        (!path::is_two_faced(&plain.segments)).then(|| {
-            if rank(&split) > rank(&plain) {
-                split
-            } else {
-                plain
-            }
+        let split = read(segments);
+        Some(if split.rank() > usual.rank() {
+            split
+        } else {
+            usual
         })
     }
 
-    /// From the left, a literal beats `{name}`, which beats `{*name}`. Then a method beats none.
+    /// From the left, a literal beats `{name}` with text around it, which beats a bare `{name}`,
+    /// which beats `{*name}`.
     fn descend(&self, method: Option<&[u8]>, segments: &[Cow<'_, [u8]>]) -> Option<&Endpoint> {
-        fn pick<'r>(endpoints: &'r [Endpoint], method: Option<&[u8]>) -> Option<&'r Endpoint> {
-            let with = |method| {
-                endpoints
-                    .iter()
-                    .find(|endpoint| endpoint.method.as_deref() == method)
-            };
-            with(method).or_else(|| with(None))
-        }
-        let deeper = match segments.split_first() {
-            None => pick(&self.ends_here, method),
-            Some((first, rest)) => {
-                let children = [
-                    self.literals.get(&*fold(first)),
-                    self.any_segment.as_deref(),
-                ];
-                children
-                    .into_iter()
-                    .flatten()
-                    .find_map(|child| child.descend(method, rest))
-            }
+        let closer = match segments.split_first() {
+            None => endpoint_for(method, &self.ends_here),
+            Some((first, rest)) => self
+                .children_for(&fold(first))
+                .find_map(|child| child.descend(method, rest)),
         };
-        deeper.or_else(|| pick(&self.takes_rest, method))
+        closer.or_else(|| endpoint_for(method, &self.takes_rest))
+    }
+
+    /// The children that a folded segment leads to, most specific first.
+    fn children_for<'r>(&'r self, segment: &[u8]) -> impl Iterator<Item = &'r Self> {
+        let literal = self.literals.get(segment);
+        let affixed = self
+            .affixed
+            .iter()
+            .filter(|(affixes, _)| affixes.strip(segment).is_some())
+            .map(|(_, child)| child);
+        literal
+            .into_iter()
+            .chain(affixed)
+            .chain(self.any_segment.as_deref())
+    }
+}
+
+/// An endpoint that names the method beats one that is for every method.
+fn endpoint_for<'r>(method: Option<&[u8]>, endpoints: &'r [Endpoint]) -> Option<&'r Endpoint> {
+    let named = endpoints
+        .iter()
+        .find(|endpoint| endpoint.method.as_deref() == method);
+    named.or_else(|| endpoints.iter().find(|endpoint| endpoint.method.is_none()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn router(templates: &[&str]) -> Router {
+        let mut router = Router::default();
+        for (index, text) in templates.iter().enumerate() {
+            let route = Route {
+                index,
+                name: String::new(),
+                cost: 1,
+                on_failure: Default::default(),
+                priority: Default::default(),
+            };
+            let template = Template::parse(text).unwrap();
+            router
+                .insert(&template, &route, |_| Some(AttributeId(0)))
+                .unwrap();
+        }
+        router
+    }
+
+    /// Checks the template that each path matches, and the values that it captures.
+    fn assert_matches(templates: &[&str], cases: &[(&str, &str, &str)]) {
+        let router = router(templates);
+        for (path, template, captured) in cases {
+            let found = router.find(Some(b"POST"), path.as_bytes()).unwrap();
+            let matched = found.route().map_or("", |index| templates[index]);
+            assert_eq!(matched, *template, "{path}");
+            let values: Vec<_> = found.captures().map(|(_, value)| value).collect();
+            assert_eq!(values.join(&b' '), captured.as_bytes(), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_capture_may_have_text_around_it() {
+        const GENERATE: &str = "POST /models/{model}:generate";
+        const FILE: &str = "/v{version}/report-{id}.json";
+        assert_matches(
+            &[GENERATE, FILE],
+            &[
+                ("/models/Big:generate", GENERATE, "Big"),
+                ("/models/a:b:generate", GENERATE, "a:b"),
+                ("/v2/report-7.json?x=1", FILE, "2 7"),
+                ("/models/:generate", "", ""),
+                ("/models/big:count", "", ""),
+                ("/v2/report-.json", "", ""),
+                ("/v2/report.json", "", ""),
+            ],
+        );
+    }
+
+    #[test]
+    fn no_spelling_of_that_text_dodges_the_route() {
+        const GENERATE: &str = "/models/{model}:generate";
+        assert_matches(
+            &[GENERATE, "/models/{model}"],
+            &[
+                ("/models/Big:GENERATE", GENERATE, "Big"),
+                ("/models/Big%3Agenerat%65", GENERATE, "Big"),
+                ("/models/Big:generate%20", GENERATE, "Big"),
+                ("/models/Big:generate;x/", GENERATE, "Big"),
+                ("/models%2FBig:generate", GENERATE, "Big"),
+                ("/models/big：ｇenerate", GENERATE, "big"),
+            ],
+        );
+        let router = router(&[GENERATE, "/models/{model}"]);
+        assert!(router.find(None, b"/models/big;x:generate").is_none());
+    }
+
+    #[test]
+    fn more_literal_text_wins_in_any_order() {
+        let mut templates = [
+            "/{*rest}",
+            "/{id}",
+            "/{id}.gz",
+            "/{id}.tar.gz",
+            "/all.tar.gz",
+            "/v1-{id}",
+            "/{id}/files",
+        ];
+        for _ in 0..2 {
+            assert_matches(
+                &templates,
+                &[
+                    ("/all.tar.gz", "/all.tar.gz", ""),
+                    ("/a.tar.gz", "/{id}.tar.gz", "a"),
+                    ("/a.gz", "/{id}.gz", "a"),
+                    ("/v1-a.gz", "/v1-{id}", "a.gz"),
+                    ("/a", "/{id}", "a"),
+                    ("/a.gz/files", "/{id}/files", "a.gz"),
+                    ("/a.gz/b", "/{*rest}", "a.gz/b"),
+                ],
+            );
+            templates.reverse();
+        }
     }
 }

@@ -137,7 +137,7 @@ fn what_it_rejects_is_rejected_with_the_line() {
         .unwrap_err()
         .to_string();
         assert!(
-            error.starts_with("policy:2: ") && error.contains(cause),
+            error.starts_with("policy:2:") && error.contains(cause),
             "{nodes}: {error}"
         );
     }
