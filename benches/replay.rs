@@ -17,22 +17,33 @@ const REQUESTS: [(&str, &str); 4] = [
 ];
 const AGENT: &str = "Mozilla/5.0 (X11; Linux x86_64) Firefox/130.0";
 
+#[derive(Clone, Copy, Debug)]
+enum Format {
+    Combined,
+    Envoy,
+    Json,
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("| Format | lines | lines/s | peak MiB |\n|---|---|---|---|");
     for (format, lines) in [
-        ("combined", 1_000_000),
-        ("combined", 10_000_000),
-        ("Envoy", 1_000_000),
-        ("JSON", 1_000_000),
+        (Format::Combined, 1_000_000),
+        (Format::Combined, 10_000_000),
+        (Format::Envoy, 1_000_000),
+        (Format::Json, 1_000_000),
     ] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
         command
             .args(["replay", "config/example.yaml"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
-        let (started, mut weir) = (Instant::now(), command.spawn()?);
+        let started = Instant::now();
+        let mut weir = command.spawn()?;
         let mut log = BufWriter::with_capacity(1 << 16, weir.stdin.take().ok_or("no pipe")?);
-        (0..lines).try_for_each(|number| write_line(&mut log, format, number))?;
+        for number in 0..lines {
+            write_line(&mut log, format, number)?;
+        }
+        // The peak can only be read while weir runs, so before its input is closed.
         let status = std::fs::read_to_string(format!("/proc/{}/status", weir.id()))?;
         let peak: u64 = status
             .split_whitespace()
@@ -44,7 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let report = String::from_utf8(weir.wait_with_output()?.stdout)?;
         assert!(report.contains(&format!(": {lines} calls")), "{report}");
         println!(
-            "| {format} | {lines} | {:.0} | {} |",
+            "| {format:?} | {lines} | {:.0} | {} |",
             lines as f64 / started.elapsed().as_secs_f64(),
             peak / 1024
         );
@@ -52,34 +63,33 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn write_line(log: &mut impl Write, format: &str, number: u64) -> io::Result<()> {
-    let (second, dice) = (
-        number / LINES_A_SECOND,
-        number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24,
-    );
+fn write_line(log: &mut impl Write, format: Format, number: u64) -> io::Result<()> {
+    let second = number / LINES_A_SECOND;
+    let millisecond = number % LINES_A_SECOND * 2;
+    // A multiplicative hash spreads the lines over the callers.
+    let hash = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
     let time = format!(
         "{:02}:{:02}:{:02}",
         second / 3600,
         second / 60 % 60,
         second % 60
     );
-    let (address, (method, kind)) = (
-        format!("10.1.{}.{}", dice % CALLERS / 256, dice % CALLERS % 256),
-        REQUESTS[number as usize % 4],
-    );
-    let (object, part) = (dice % 997, number % LINES_A_SECOND * 2);
+    let caller = hash % CALLERS;
+    let address = format!("10.1.{}.{}", caller / 256, caller % 256);
+    let (method, kind) = REQUESTS[number as usize % REQUESTS.len()];
+    let object = hash % 997;
     match format {
-        "combined" => writeln!(
+        Format::Combined => writeln!(
             log,
             r#"{address} - - [13/Mar/2028:{time} +0000] "{method} /v1/{kind}/{object} HTTP/1.1" 200 512 "-" "{AGENT}""#
         ),
-        "Envoy" => writeln!(
+        Format::Envoy => writeln!(
             log,
-            r#"[2028-03-13T{time}.{part:03}Z] "{method} /v1/{kind}/{object} HTTP/2" 200 - 0 512 12 9 "{address}" "{AGENT}" "{dice}" "api" "10.0.0.1:80""#
+            r#"[2028-03-13T{time}.{millisecond:03}Z] "{method} /v1/{kind}/{object} HTTP/2" 200 - 0 512 12 9 "{address}" "{AGENT}" "{hash}" "api" "10.0.0.1:80""#
         ),
-        _ => writeln!(
+        Format::Json => writeln!(
             log,
-            r#"{{"time":"2028-03-13T{time}.{part:03}Z","method":"{method}","path":"/v1/{kind}/{object}","status":200,"remote_addr":"{address}","user_agent":"{AGENT}"}}"#
+            r#"{{"time":"2028-03-13T{time}.{millisecond:03}Z","method":"{method}","path":"/v1/{kind}/{object}","status":200,"remote_addr":"{address}","user_agent":"{AGENT}"}}"#
         ),
     }
 }

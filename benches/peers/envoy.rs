@@ -7,24 +7,29 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::contender::Contender;
-use crate::report::{self, Round};
+use crate::options::Options;
+use crate::requests::{self, Caller, Descriptors};
+use crate::round::Round;
 use crate::support::process::{Process, free_port, program, write};
-use crate::{Options, calls, http};
+use crate::{http, report};
 
 pub fn run(options: &Options) {
-    let (setup, mut entered) = (&options.setup("--connections 1"), options.contenders());
-    entered.retain(|contender| contender.runs(setup));
-    let names: Vec<_> = entered
+    let setup = &options.setup("--connections 1");
+    let contenders = options.contenders(setup);
+    let names: Vec<_> = contenders
         .iter()
         .map(Contender::name)
         .chain(["Envoy alone"])
         .collect();
-    let requests = calls::callers(setup).map(|(tenant, route)| {
+    let requests = requests::callers(setup).map(|Caller { tenant, route }| {
         format!("GET / HTTP/1.1\r\nhost: app\r\ntenant: {tenant}\r\nroute: r{route}\r\n\r\n")
     });
     let requests: Vec<_> = requests.collect();
-    report::table(&format!("Envoy {}", options.with), &names, options, |row| {
-        let (asked, port) = (entered.get(row), free_port());
+    let title = format!("Envoy {}", options.with);
+    report::table(&title, &names, options.rounds, |row| {
+        // In the last row Envoy asks nobody, and an idle floor stands in as the server to measure.
+        let asked = contenders.get(row);
+        let port = free_port();
         let running = asked.unwrap_or(&Contender::Floor).start(setup);
         let config = config(port, asked, running.server.grpc).to_string();
         let envoy = Process::start(|folder| {
@@ -35,8 +40,8 @@ pub fn run(options: &Options) {
         });
         let _envoy = envoy.listening(port);
         thread::sleep(Duration::from_millis(300));
-        Round::of(&running, setup, options, |shape| {
-            http::run(port, &requests, shape)
+        Round::measure(&running, setup, options.seconds, |load| {
+            http::run(port, &requests, load)
         })
     });
 }
@@ -48,7 +53,7 @@ fn config(port: u16, asked: Option<&Contender>, service_port: u16) -> Value {
     let [tenant, route] = ["tenant", "route"]
         .map(|name| json!({ "request_headers": { "header_name": name, "descriptor_key": name } }));
     let mut descriptors = vec![json!({ "actions": [tenant, route] })];
-    if let Some(Contender::Ratelimit(_)) = asked {
+    if asked.map(Contender::descriptors) == Some(Descriptors::OnePerLimit) {
         let all =
             json!({ "generic_key": { "descriptor_key": "all", "descriptor_value": "calls" } });
         descriptors.extend([tenant, all].map(|action| json!({ "actions": [action] })));
@@ -77,14 +82,15 @@ fn config(port: u16, asked: Option<&Contender>, service_port: u16) -> Value {
         let endpoints = json!([{ "lb_endpoints": [{ "endpoint": { "address": address(port) } }] }]);
         json!({ "name": name, "http2_protocol_options": {}, "load_assignment": { "cluster_name": name, "endpoints": endpoints } })
     };
-    let (app_port, filters) = (
-        free_port(),
-        asked.map(|_| limit).into_iter().chain([router.clone()]),
-    );
+    let app_port = free_port();
+    let filters = match asked {
+        Some(_) => json!([limit, router]),
+        None => json!([router]),
+    };
     json!({ "static_resources": {
         "listeners": [
             listener(app_port, json!([router]), json!({ "direct_response": { "status": 200 } })),
-            listener(port, filters.collect(), json!({ "route": { "cluster": "app" } })),
+            listener(port, filters, json!({ "route": { "cluster": "app" } })),
         ],
         "clusters": [cluster("app", app_port), cluster("limits", service_port)],
     }})

@@ -32,15 +32,13 @@ impl RateLimitService for NoOp {
 }
 
 pub fn serve(port: u16) {
-    let workers = (0..thread::available_parallelism().unwrap().get()).map(|_| {
+    let mut workers = Vec::new();
+    for _ in 0..thread::available_parallelism().unwrap().get() {
         let (inbox, sockets) = mpsc::unbounded_channel();
         thread::spawn(move || work(sockets));
-        inbox
-    });
-    let (workers, listener) = (
-        workers.collect::<Vec<_>>(),
-        TcpListener::bind(("127.0.0.1", port)).unwrap(),
-    );
+        workers.push(inbox);
+    }
+    let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
     for (socket, inbox) in listener.incoming().zip(workers.iter().cycle()) {
         inbox.send(socket.unwrap()).unwrap();
     }

@@ -6,19 +6,16 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::load::{Shape, Tally};
+use crate::load::Tally;
+use crate::setup::Load;
 
 /// Each response comes in one piece, as loopback delivers a small write.
-pub fn run(port: u16, requests: &[String], shape: Shape) -> Tally {
-    let (mut requests, mut tally, mut response, started) = (
-        requests
-            .iter()
-            .cycle()
-            .skip(fastrand::usize(..requests.len())),
-        Tally::default(),
-        [0; 4096],
-        Instant::now(),
-    );
+pub fn run(port: u16, requests: &[String], load: Load) -> Tally {
+    let first = fastrand::usize(..requests.len());
+    let mut requests = requests.iter().cycle().skip(first);
+    let mut tally = Tally::default();
+    let mut response = [0; 4096];
+    let started = Instant::now();
     let mut send = |mut socket: &TcpStream| {
         let sent = Instant::now();
         socket
@@ -26,7 +23,7 @@ pub fn run(port: u16, requests: &[String], shape: Shape) -> Tally {
             .unwrap();
         sent
     };
-    let sockets: Vec<_> = (0..shape.connections)
+    let sockets: Vec<_> = (0..load.connections)
         .map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap())
         .collect();
     let mut sent: Vec<_> = sockets.iter().map(&mut send).collect();
@@ -34,17 +31,16 @@ pub fn run(port: u16, requests: &[String], shape: Shape) -> Tally {
         .iter()
         .map(|socket| PollFd::new(socket, PollFlags::IN))
         .collect();
-    while started.elapsed() < shape.time {
+    while started.elapsed() < load.time {
         poll(&mut watched, None).unwrap();
         for ((mut socket, sent), watched) in sockets.iter().zip(&mut sent).zip(&watched) {
             if !watched.revents().is_empty() {
                 let length = socket.read(&mut response).unwrap();
-                let passed = response[..length].starts_with(b"HTTP/1.1 200");
-                *(if passed {
-                    &mut tally.passed
+                if response[..length].starts_with(b"HTTP/1.1 200") {
+                    tally.passed += 1;
                 } else {
-                    &mut tally.failed
-                }) += 1;
+                    tally.failed += 1;
+                }
                 tally.latencies.push(sent.elapsed());
                 *sent = send(socket);
             }

@@ -1,10 +1,10 @@
 //! The same limits in each server's own words.
 
-use crate::calls::network;
+use crate::requests::network;
 use crate::setup::{LimitKind, PLENTY, Rules, Setup};
 
 pub fn weir(setup: &Setup) -> String {
-    // The short spans let the slices fill up and leave, as they do in use.
+    // With spans of 5 s, a window's slices and a limit's slots fill up and expire during the run.
     let size = |allowed: u32| match setup.kind {
         LimitKind::Rate => format!("rate: {allowed}/day"),
         LimitKind::Fixed => format!("window: {allowed}/day, style: fixed"),
@@ -17,7 +17,8 @@ pub fn weir(setup: &Setup) -> String {
     let routes = (0..setup.routes)
         .map(|route| format!("- {{ name: r{route}, match: \"/v1/r{route}/{{id}}\" }}\n"));
     let layers = setup.layers().enumerate().map(|(layer, keys)| {
-        let (per, size) = (keys.join(", "), size(setup.allowed_by(layer)));
+        let per = keys.join(", ");
+        let size = size(setup.allowed_by(layer));
         let more = match layer {
             0 if setup.settled => ", counts: tokens, reserve: 100",
             _ if setup.observed && layer + 1 == setup.limits => ", mode: observe",
@@ -61,9 +62,10 @@ pub fn limitador(setup: &Setup) -> String {
 }
 
 pub fn ratelimit(setup: &Setup) -> String {
-    let [own, other] = [setup.allowed, PLENTY]
-        .map(|allowed| format!("rate_limit: {{ unit: day, requests_per_unit: {allowed} }}"));
+    let limit = |allowed| format!("rate_limit: {{ unit: day, requests_per_unit: {allowed} }}");
+    let first = limit(setup.allowed);
+    let other = limit(PLENTY);
     format!(
-        "domain: api\ndescriptors:\n- {{ key: all, {other} }}\n- {{ key: tenant, {own}, descriptors: [{{ key: route, {other} }}] }}\n"
+        "domain: api\ndescriptors:\n- {{ key: all, {other} }}\n- {{ key: tenant, {first}, descriptors: [{{ key: route, {other} }}] }}\n"
     )
 }

@@ -6,20 +6,23 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use crate::contender::Contender;
+use crate::options::Options;
 use crate::setup::Setup;
 use crate::support::process::write;
-use crate::{Options, load, policies};
+use crate::{load, policies};
 
 pub fn run(options: &Options) {
     let setup =
         options.setup("--limits 2 --rules route --routes 10000 --pace 10000 --in-flight 4000");
-    let (calls, running) = (Contender::Weir.calls(&setup), Contender::Weir.start(&setup));
-    let (port, process) = (running.server.grpc, &running.server.process);
+    let requests = Contender::Weir.requests(&setup);
+    let running = Contender::Weir.start(&setup);
+    let port = running.server.grpc;
+    let process = &running.server.process;
     let load = || {
         load::run(
             port,
-            &mut calls.iter().cycle(),
-            setup.shape(options.seconds),
+            &mut requests.iter().cycle(),
+            setup.load(options.seconds),
         )
     };
     let slowest = |tally: load::Tally| tally.latencies.into_iter().max().unwrap().as_millis();
@@ -27,7 +30,7 @@ pub fn run(options: &Options) {
     println!(
         "\n| Reload | ms until it applies | slowest call, ms | without a reload |\n|---|---|---|---|"
     );
-    for round in 1..=options.rounds {
+    for round in 1..=options.rounds.get() {
         let changed = policies::weir(&Setup {
             allowed: setup.allowed - round as u32,
             ..setup.clone()

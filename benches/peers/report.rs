@@ -1,127 +1,89 @@
 //! Measures rows in turns, and prints their medians as a Markdown table.
 
-use std::time::Duration;
+use std::num::NonZeroUsize;
 
-use crate::Options;
-use crate::contender::Running;
-use crate::load::{Shape, Tally};
-use crate::setup::Setup;
+use crate::round::Round;
 
-const COLUMNS: [(&str, usize); 11] = [
-    ("calls/s", 0),
-    ("server CPU µs", 1),
-    ("Redis CPU µs", 1),
-    ("p50 µs", 0),
-    ("p99 µs", 0),
-    ("slowest ms", 1),
-    ("peak MiB", 0),
-    ("bytes a key", 0),
-    ("% to the store", 2),
-    ("passed", 0),
-    ("failed", 0),
+type Figure = fn(&Round) -> f64;
+
+/// Each column's heading, its decimals and its figure.
+const COLUMNS: [(&str, usize, Figure); 11] = [
+    ("calls/s", 0, |round| round.calls_a_second),
+    ("server CPU µs", 1, |round| round.server_cpu_us),
+    ("Redis CPU µs", 1, |round| round.redis_cpu_us),
+    ("p50 µs", 0, |round| round.p50_us),
+    ("p99 µs", 0, |round| round.p99_us),
+    ("slowest ms", 1, |round| round.slowest_ms),
+    ("peak MiB", 0, |round| round.peak_mib),
+    ("bytes a key", 0, |round| round.bytes_a_key),
+    ("% to the store", 2, |round| round.percent_to_store),
+    ("passed", 0, |round| round.passed),
+    ("failed", 0, |round| round.failed),
 ];
 
-pub struct Gauges {
-    pub server_seconds: f64,
-    pub redis_seconds: f64,
-    pub redis_bytes: f64,
-    pub redis_keys: f64,
-    pub store_calls: f64,
-    /// Calls that were decided without the store would flatter a result, so they count as failed.
-    pub store_errors: f64,
-    pub peak_mib: f64,
-}
+/// The figures for which the first row is compared with each other row.
+const COMPARED: [Figure; 4] = [
+    |round| round.calls_a_second,
+    |round| round.server_cpu_us + round.redis_cpu_us,
+    |round| round.p50_us,
+    |round| round.p99_us,
+];
 
-/// A figure for each of [`COLUMNS`].
-pub struct Round([f64; COLUMNS.len()]);
-
-impl Round {
-    /// Warms the server up, and then measures it under the load.
-    pub fn of(
-        running: &Running,
-        setup: &Setup,
-        options: &Options,
-        load: impl Fn(Shape) -> Tally,
-    ) -> Self {
-        let (empty, shape) = (running.gauges(), setup.shape(options.seconds));
-        if setup.calls.is_none() {
-            load(Shape {
-                time: Duration::from_secs(setup.warm_up),
-                ..shape
-            });
+/// `measure` is given the index of the row to run once.
+pub fn table(title: &str, names: &[&str], rounds: NonZeroUsize, measure: impl Fn(usize) -> Round) {
+    let mut rows: Vec<Vec<Round>> = names.iter().map(|_| Vec::new()).collect();
+    let mut order: Vec<usize> = (0..names.len()).collect();
+    for _ in 0..rounds.get() {
+        for &row in &order {
+            rows[row].push(measure(row));
         }
-        let (before, mut tally, after) = (running.gauges(), load(shape), running.gauges());
-        tally.latencies.sort_unstable();
-        let calls = tally.latencies.len() as f64;
-        let latency =
-            |share: f64| tally.latencies[((calls - 1.0) * share) as usize].as_secs_f64() * 1e6;
-        // With few keys, Redis's own buffers would outweigh them.
-        let keys = if after.redis_keys > 5_000.0 {
-            after.redis_keys
-        } else {
-            f64::NAN
-        };
-        Self([
-            calls / tally.elapsed.as_secs_f64(),
-            (after.server_seconds - before.server_seconds) * 1e6 / calls,
-            (after.redis_seconds - before.redis_seconds) * 1e6 / calls,
-            latency(0.5),
-            latency(0.99),
-            latency(1.0) / 1e3,
-            after.peak_mib,
-            (after.redis_bytes - empty.redis_bytes) / keys,
-            (after.store_calls - before.store_calls) * 100.0 / calls,
-            tally.passed as f64,
-            tally.failed as f64 + (after.store_errors - before.store_errors).max(0.0),
-        ])
+        // A machine that slowly speeds up or slows down must not favour the row that goes first.
+        order.reverse();
     }
-}
 
-fn medians(rounds: &[Round]) -> [f64; COLUMNS.len()] {
-    std::array::from_fn(|column| {
-        let mut figures: Vec<f64> = rounds.iter().map(|round| round.0[column]).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
-    })
-}
-
-/// `measure` is given the place of a row. The other rows end with the first row's figures as ratios
-/// to theirs.
-pub fn table(title: &str, rows: &[&str], options: &Options, measure: impl Fn(usize) -> Round) {
-    let mut results: Vec<Vec<Round>> = rows.iter().map(|_| Vec::new()).collect();
-    for _ in 0..options.rounds {
-        results
-            .iter_mut()
-            .enumerate()
-            .for_each(|(row, rounds)| rounds.push(measure(row)));
-    }
-    let titles = COLUMNS.map(|(title, _)| title).join(" | ");
+    let headings = COLUMNS.map(|(heading, ..)| heading).join(" | ");
     println!(
-        "\n| {title} | {titles} | first row's calls/s, CPU, p50, p99 |\n{}|",
-        "|---".repeat(COLUMNS.len() + 2)
+        "\n| {title} | {headings} | first row's calls/s, CPU, p50, p99 | calls/s ratio in each round |"
     );
-    let compared = |[speed, server, redis, p50, p99, ..]: [f64; COLUMNS.len()]| {
-        [speed, server + redis, p50, p99]
-    };
-    let first = compared(medians(&results[0]));
-    for (place, (name, rounds)) in rows.iter().zip(&results).enumerate() {
-        let figures = medians(rounds);
-        let cells = figures.iter().zip(COLUMNS).map(|(figure, (_, digits))| {
-            if figure.is_nan() {
-                String::new()
-            } else {
-                format!("{figure:.digits$}")
-            }
-        });
-        let ratios = first
-            .iter()
-            .zip(compared(figures))
-            .map(|(own, other)| format!("{:.2}×", own / other));
-        let ratios: Vec<_> = ratios.filter(|_| place > 0).collect();
-        println!(
-            "| {name} | {} | {} |",
-            cells.collect::<Vec<_>>().join(" | "),
-            ratios.join(", ")
-        );
+    println!("{}|", "|---".repeat(COLUMNS.len() + 3));
+    for (index, (name, row)) in names.iter().zip(&rows).enumerate() {
+        let comparison = match index {
+            0 => "|".into(),
+            _ => comparison_cells(&rows[0], row),
+        };
+        println!("| {name} | {} | {comparison} |", median_cells(row));
     }
+}
+
+fn median(rounds: &[Round], figure: Figure) -> f64 {
+    let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+fn median_cells(row: &[Round]) -> String {
+    let cells = COLUMNS.map(|(_, decimals, figure)| {
+        let median = median(row, figure);
+        if median.is_nan() {
+            String::new()
+        } else {
+            format!("{median:.decimals$}")
+        }
+    });
+    cells.join(" | ")
+}
+
+/// Divides the first row's medians by this row's. The ratios of single rounds show how much of a
+/// difference is noise.
+fn comparison_cells(first: &[Round], row: &[Round]) -> String {
+    let of_medians =
+        COMPARED.map(|figure| format!("{:.2}×", median(first, figure) / median(row, figure)));
+    let mut of_rounds = Vec::new();
+    for (first, other) in first.iter().zip(row) {
+        of_rounds.push(format!(
+            "{:.2}",
+            first.calls_a_second / other.calls_a_second
+        ));
+    }
+    format!("{} | {}", of_medians.join(", "), of_rounds.join(", "))
 }

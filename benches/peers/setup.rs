@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-use crate::load::Shape;
-
 /// The defaults are the layered workload.
 #[derive(Clone, Parser)]
 #[command(name = "--with", no_binary_name = true, args_override_self = true)]
@@ -61,7 +59,23 @@ pub struct Setup {
     pub warm_up: u64,
 }
 
+/// A limit of so many calls is never reached.
 pub const PLENTY: u32 = 1_000_000_000;
+
+/// How calls are sent, and when that stops.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub connections: usize,
+    /// The most calls in flight on each connection.
+    pub in_flight: usize,
+    /// Sending stops after this time or after so many calls, whichever comes first.
+    pub time: Duration,
+    pub calls: u64,
+    /// The time between calls, whether or not earlier ones have been answered.
+    pub gap: Option<Duration>,
+    /// Whether a call that gets a ticket is finished.
+    pub finishes: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Store {
@@ -107,8 +121,8 @@ impl Setup {
         if layer == 0 { self.allowed } else { PLENTY }
     }
 
-    pub fn shape(&self, seconds: u64) -> Shape {
-        Shape {
+    pub fn load(&self, seconds: u64) -> Load {
+        Load {
             connections: self.connections,
             in_flight: self.in_flight.div_ceil(self.connections),
             time: Duration::from_secs(if self.calls.is_some() { 60 } else { seconds }),

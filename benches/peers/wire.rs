@@ -7,18 +7,26 @@ use std::net::TcpStream;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use foldhash::HashMap;
 
+// The types of frame.
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RESET: u8 = 3;
 const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const WINDOW_UPDATE: u8 = 8;
+
+// Their flags.
 const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
-const RECEIVE_WINDOW: u32 = 1 << 30;
 
-/// Fields that the first call adds to the header table, each after the byte that says so.
+const RECEIVE_WINDOW: u32 = 1 << 30;
+const FRAME_HEADER_BYTES: usize = 9;
+/// A gRPC message follows a byte that says whether it is compressed, and its length.
+const MESSAGE_PREFIX_BYTES: usize = 5;
+
+/// The headers that the first call sends in full. The bytes before each value are HPACK for its name,
+/// and tell the server to keep the header in its table.
 const FIELDS: [(&[u8], &str); 4] = [
     (
         b"\x44",
@@ -30,8 +38,8 @@ const FIELDS: [(&[u8], &str); 4] = [
 ];
 /// POST and http, from the static table.
 const METHOD_AND_SCHEME: [u8; 2] = [0x83, 0x86];
-/// [`FIELDS`] by their places in the table.
-const KNOWN_FIELDS: [u8; 4] = [0x80 | 65, 0x80 | 64, 0x80 | 63, 0x80 | 62];
+/// Later calls send [`FIELDS`] as their indexes in that table.
+const INDEXED_FIELDS: [u8; 4] = [0x80 | 65, 0x80 | 64, 0x80 | 63, 0x80 | 62];
 
 /// `T` is whatever the caller wants back with each reply.
 pub struct Connection<T> {
@@ -41,7 +49,7 @@ pub struct Connection<T> {
     outgoing: Vec<u8>,
     incoming: BytesMut,
     scratch: Vec<u8>,
-    may_send: i64,
+    send_window: i64,
     unacknowledged: u32,
 }
 
@@ -56,7 +64,7 @@ impl<T> Connection<T> {
             outgoing: b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
             incoming: BytesMut::new(),
             scratch: vec![0; 1 << 16],
-            may_send: 65_535,
+            send_window: 65_535,
             unacknowledged: 0,
         };
         connection.frame(SETTINGS, 0, 0, &[]);
@@ -69,7 +77,7 @@ impl<T> Connection<T> {
     }
 
     pub fn has_window(&self) -> bool {
-        self.may_send > 16_384
+        self.send_window > 16_384
     }
 
     fn frame(&mut self, kind: u8, flags: u8, stream: u32, parts: &[&[u8]]) {
@@ -77,7 +85,9 @@ impl<T> Connection<T> {
             .put_uint(parts.iter().map(|part| part.len() as u64).sum(), 3);
         self.outgoing.put_slice(&[kind, flags]);
         self.outgoing.put_u32(stream);
-        parts.iter().for_each(|part| self.outgoing.put_slice(part));
+        for part in parts {
+            self.outgoing.put_slice(part);
+        }
     }
 
     pub fn send(&mut self, message: &[u8], note: T) {
@@ -96,7 +106,7 @@ impl<T> Connection<T> {
                 HEADERS,
                 END_HEADERS,
                 stream,
-                &[&METHOD_AND_SCHEME, &KNOWN_FIELDS],
+                &[&METHOD_AND_SCHEME, &INDEXED_FIELDS],
             );
         }
         self.frame(
@@ -105,7 +115,7 @@ impl<T> Connection<T> {
             stream,
             &[&[0], &(message.len() as u32).to_be_bytes(), message],
         );
-        self.may_send -= 5 + message.len() as i64;
+        self.send_window -= (MESSAGE_PREFIX_BYTES + message.len()) as i64;
         self.next_stream += 2;
         self.open.insert(stream, (note, Bytes::new()));
     }
@@ -120,18 +130,16 @@ impl<T> Connection<T> {
         let length = self.socket.read(&mut self.scratch).unwrap();
         assert!(length > 0, "the server hung up");
         self.incoming.put_slice(&self.scratch[..length]);
-        while self.incoming.len() >= 9 {
+        while self.incoming.len() >= FRAME_HEADER_BYTES {
             let length = (&self.incoming[..]).get_uint(3) as usize;
-            if self.incoming.len() < 9 + length {
+            if self.incoming.len() < FRAME_HEADER_BYTES + length {
                 break;
             }
-            let mut payload = self.incoming.split_to(9 + length).freeze();
-            let (_, kind, flags, stream) = (
-                payload.get_uint(3),
-                payload.get_u8(),
-                payload.get_u8(),
-                payload.get_u32(),
-            );
+            let mut payload = self.incoming.split_to(FRAME_HEADER_BYTES + length).freeze();
+            let _length = payload.get_uint(3);
+            let kind = payload.get_u8();
+            let flags = payload.get_u8();
+            let stream = payload.get_u32();
             match (kind, self.open.get_mut(&stream)) {
                 (DATA, Some((_, body))) => {
                     self.unacknowledged += length as u32;
@@ -143,13 +151,15 @@ impl<T> Connection<T> {
                 }
                 (SETTINGS, _) if flags & ACK == 0 => self.frame(SETTINGS, ACK, 0, &[]),
                 (PING, _) if flags & ACK == 0 => self.frame(PING, ACK, 0, &[&payload]),
-                (WINDOW_UPDATE, _) if stream == 0 => self.may_send += i64::from(payload.get_u32()),
+                (WINDOW_UPDATE, _) if stream == 0 => {
+                    self.send_window += i64::from(payload.get_u32())
+                }
                 _ => {}
             }
             let is_last =
                 kind == RESET || (matches!(kind, DATA | HEADERS) && flags & END_STREAM != 0);
             if is_last && let Some((note, body)) = self.open.remove(&stream) {
-                ended(note, body.slice(body.len().min(5)..));
+                ended(note, body.slice(body.len().min(MESSAGE_PREFIX_BYTES)..));
             }
         }
         if self.unacknowledged > RECEIVE_WINDOW / 2 {

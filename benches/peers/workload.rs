@@ -69,28 +69,33 @@ const CONNECTIONS: &[&str] = &[
     "--connections 500 --in-flight 500",
 ];
 
-impl Workload {
-    /// For those that the peers run too.
-    pub fn shared_flags(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Single => "--limits 1",
-            Self::Layered => "",
-            Self::Memory => "--store memory",
-            Self::Serial => "--connections 1 --in-flight 1",
-            Self::Paced => "--pace 10000 --in-flight 400",
-            Self::Race => "--limits 1 --tenants 1 --allowed 1000 --calls 20000",
-            Self::Flood => "--limits 1 --tenants 1 --allowed 1000",
-            _ => return None,
-        })
-    }
+/// What differs between the rows of a workload's table.
+pub enum Rows {
+    /// Each contender runs the setup that these flags describe.
+    Contenders(&'static str),
+    /// weir alone runs the setup that each row's flags describe.
+    Setups(&'static [&'static str]),
+    Interfaces,
+    Envoy,
+    Reload,
+}
 
-    /// For those that weir runs alone.
-    pub fn variations(self) -> &'static [&'static str] {
+impl Workload {
+    pub fn rows(self) -> Rows {
         match self {
-            Self::Kinds => KINDS,
-            Self::Sizes => SIZES,
-            Self::Connections => CONNECTIONS,
-            _ => &[],
+            Self::Single => Rows::Contenders("--limits 1"),
+            Self::Layered => Rows::Contenders(""),
+            Self::Memory => Rows::Contenders("--store memory"),
+            Self::Serial => Rows::Contenders("--connections 1 --in-flight 1"),
+            Self::Paced => Rows::Contenders("--pace 10000 --in-flight 400"),
+            Self::Race => Rows::Contenders("--limits 1 --tenants 1 --allowed 1000 --calls 20000"),
+            Self::Flood => Rows::Contenders("--limits 1 --tenants 1 --allowed 1000"),
+            Self::Kinds => Rows::Setups(KINDS),
+            Self::Sizes => Rows::Setups(SIZES),
+            Self::Connections => Rows::Setups(CONNECTIONS),
+            Self::Interfaces => Rows::Interfaces,
+            Self::Envoy => Rows::Envoy,
+            Self::Reload => Rows::Reload,
         }
     }
 }

@@ -58,10 +58,8 @@ impl Setup {
     }
 
     pub async fn inject(&mut self, random: &mut Rng) -> Fault {
-        let (began, lasting) = (
-            Instant::now(),
-            Duration::from_millis(random.u64(100..3_000)),
-        );
+        let began = Instant::now();
+        let lasting = Duration::from_millis(random.u64(100..3_000));
         let name = match (&mut *self, random.u8(..8)) {
             (Self::Single(_, wire), 0) => {
                 wire.go_half_open();
@@ -105,26 +103,50 @@ impl Setup {
                     .await;
                 "slot migration"
             }
-            (Self::Single(redis, _), _) => trouble(redis, lasting, random, true).await,
+            (Self::Single(redis, _), _) => {
+                disturb_node(redis, lasting, random, Restarts::Allowed).await
+            }
             // The sentinels would answer a restart with a failover, at a time of their own choosing.
             (Self::Sentinels(fleet), _) => {
-                trouble(&mut fleet.nodes[fleet.primary()], lasting, random, false).await
+                disturb_node(
+                    &mut fleet.nodes[fleet.primary()],
+                    lasting,
+                    random,
+                    Restarts::Excluded,
+                )
+                .await
             }
             (Self::Cluster(cluster), _) => {
-                trouble(&mut cluster.0[random.usize(..3)], lasting, random, true).await
+                disturb_node(
+                    &mut cluster.0[random.usize(..3)],
+                    lasting,
+                    random,
+                    Restarts::Allowed,
+                )
+                .await
             }
         };
         Fault { name, lossy: None }
     }
 }
 
-async fn trouble(
+enum Restarts {
+    Allowed,
+    Excluded,
+}
+
+/// Injects one of the faults that any node can have, and returns its name.
+async fn disturb_node(
     redis: &mut Redis,
     lasting: Duration,
     random: &mut Rng,
-    may_restart: bool,
+    restarts: Restarts,
 ) -> &'static str {
-    match random.u8(..4 + u8::from(may_restart)) {
+    let kinds = match restarts {
+        Restarts::Allowed => 5,
+        Restarts::Excluded => 4,
+    };
+    match random.u8(..kinds) {
         0 => {
             redis.process.signal(Signal::STOP);
             sleep(lasting).await;

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 use crate::faults::Fault;
 use crate::support::client::{Client, attributes};
+use crate::support::within;
 
 /// Each tenant makes one call, so a count above 1 is a double charge. Each user makes more calls
 /// than its limit allows.
@@ -24,9 +25,9 @@ limits:
 const LIMIT: usize = 100;
 const CALLS_OF_A_USER: usize = 400;
 const GAP: Duration = Duration::from_millis(4);
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-struct Call {
+struct CallRecord {
     number: usize,
     sent: Instant,
     took: Duration,
@@ -35,10 +36,27 @@ struct Call {
     degraded: bool,
 }
 
-pub struct History(Vec<Call>);
+struct Stored {
+    charged: u64,
+    slots_held: u64,
+}
 
-impl Call {
-    fn is_tenants(&self) -> bool {
+/// How the users fared against their limit.
+#[derive(Default)]
+struct Users {
+    /// Those whose calls were all exact.
+    healthy: usize,
+    /// The healthy ones who were not admitted exactly `LIMIT` times.
+    miscounted: usize,
+    /// Those who were admitted more often than even faults excuse.
+    past_bound: usize,
+    most_admitted: usize,
+}
+
+pub struct History(Vec<CallRecord>);
+
+impl CallRecord {
+    fn is_by_tenant(&self) -> bool {
         self.number.is_multiple_of(4)
     }
 
@@ -46,7 +64,7 @@ impl Call {
         let mut call = Self {
             number,
             sent: Instant::now(),
-            took: PATIENCE,
+            took: TIMEOUT,
             passed: None,
             degraded: false,
         };
@@ -55,7 +73,7 @@ impl Call {
         } else {
             "closed"
         };
-        let caller = if call.is_tenants() {
+        let caller = if call.is_by_tenant() {
             format!("tenant=t{number}")
         } else {
             format!("user=u{}", number / CALLS_OF_A_USER)
@@ -64,7 +82,7 @@ impl Call {
             let request = client
                 .http
                 .post(format!("{}{path}", client.http_url))
-                .timeout(PATIENCE)
+                .timeout(TIMEOUT)
                 .json(&body);
             request.send().await.ok()?.json::<Value>().await.ok()
         };
@@ -72,22 +90,39 @@ impl Call {
         let Some(answer) = post(&clients[number % 3], "/v1/check", check).await else {
             return call;
         };
-        (call.took, call.passed, call.degraded) = (
-            call.sent.elapsed(),
-            answer["allowed"].as_bool(),
-            answer["degraded"] == true,
-        );
+        call.took = call.sent.elapsed();
+        call.passed = answer["allowed"].as_bool();
+        call.degraded = answer["degraded"] == true;
         if let Some(ticket) = answer.get("ticket") {
             tokio::time::sleep(Duration::from_millis(50)).await;
-            call.passed = post(
-                &clients[(number + 1) % 3],
-                "/v1/finish",
-                json!({ "ticket": ticket }),
-            )
-            .await
-            .and(call.passed);
+            let finish = json!({ "ticket": ticket });
+            let other_replica = &clients[(number + 1) % 3];
+            if post(other_replica, "/v1/finish", finish).await.is_none() {
+                call.passed = None;
+            }
         }
         call
+    }
+
+    /// Whether Redis decided the call, and has kept what it wrote.
+    fn is_exact(&self, faults: &[Fault]) -> bool {
+        !self.degraded && !self.may_be_lost(faults)
+    }
+
+    /// Reads what the store holds for the tenant who made this call.
+    async fn stored(&self, client: &Client) -> Stored {
+        let line = format!("GET tenants/t{}/usage", self.number);
+        let mut usage = Value::Null;
+        within(30, "usage is readable", async || {
+            usage = client.admin(&line, Value::Null).await.body;
+            usage["limits"].is_array()
+        })
+        .await;
+        let used = |limit: usize| usage["limits"][limit]["current"]["used"].as_u64().unwrap();
+        Stored {
+            charged: used(0),
+            slots_held: used(1),
+        }
     }
 
     fn may_be_lost(&self, faults: &[Fault]) -> bool {
@@ -100,13 +135,42 @@ impl Call {
 
 impl History {
     pub async fn record(clients: [Client; 3], until: Instant) -> Self {
-        let (mut pace, mut calls) = (tokio::time::interval(GAP), JoinSet::new());
+        let mut pace = tokio::time::interval(GAP);
+        let mut calls = JoinSet::new();
         while pace.tick().await < until.into() {
-            calls.spawn(Call::make(calls.len(), clients.clone()));
+            calls.spawn(CallRecord::make(calls.len(), clients.clone()));
         }
         let mut calls = calls.join_all().await;
         calls.sort_by_key(|call| call.number);
         Self(calls)
+    }
+
+    fn count(&self, holds: impl Fn(&CallRecord) -> bool) -> usize {
+        self.0.iter().filter(|call| holds(call)).count()
+    }
+
+    fn users(&self, faults: &[Fault]) -> Users {
+        let mut users = Users::default();
+        for calls in self.0.chunks_exact(CALLS_OF_A_USER) {
+            let calls: Vec<_> = calls.iter().filter(|call| !call.is_by_tenant()).collect();
+            let admitted = calls
+                .iter()
+                .filter(|call| call.passed == Some(true))
+                .count();
+            if calls.iter().all(|call| call.is_exact(faults)) {
+                users.healthy += 1;
+                users.miscounted += usize::from(admitted != LIMIT);
+            }
+            // Redis may admit the limit, and so may the three replicas between them, each with its
+            // share rounded up. A failover may lose the count, which then starts again.
+            let mut bound = 2 * LIMIT + 3;
+            if calls.iter().any(|call| call.may_be_lost(faults)) {
+                bound += LIMIT;
+            }
+            users.past_bound += usize::from(admitted > bound);
+            users.most_admitted = users.most_admitted.max(admitted);
+        }
+        users
     }
 
     /// Prints the figures, and returns whether every check held.
@@ -117,105 +181,72 @@ impl History {
         faults: &[Fault],
         memory: &[f64],
     ) -> bool {
-        let stored =
-            stream::iter(self.0.iter().filter(|call| call.is_tenants())).map(async |call| {
-                let mut usage = Value::Null;
-                crate::support::within(30, "usage is readable", async || {
-                    usage = client
-                        .admin(&format!("GET tenants/t{}/usage", call.number), Value::Null)
-                        .await
-                        .body;
-                    usage["limits"].is_array()
-                })
-                .await;
-                (
-                    call,
-                    [0, 1].map(|limit| usage["limits"][limit]["current"]["used"].as_u64().unwrap()),
-                )
-            });
-        let stored: Vec<_> = stored.buffered(32).collect().await;
-        let count = |holds: &dyn Fn(&Call, u64, u64) -> bool| {
-            stored
+        let by_tenants = stream::iter(self.0.iter().filter(|call| call.is_by_tenant()));
+        let reads = by_tenants.map(async |call| (call, call.stored(client).await));
+        let tenants: Vec<_> = reads.buffered(32).collect().await;
+        let count_tenants = |holds: &dyn Fn(&CallRecord, &Stored) -> bool| {
+            tenants
                 .iter()
-                .filter(|(call, [charged, held])| holds(call, *charged, *held))
+                .filter(|(call, stored)| holds(call, stored))
                 .count()
         };
-        let is_exact = |call: &Call| !call.degraded && !call.may_be_lost(faults);
+        let users = self.users(faults);
+        let (first_half, second_half) = memory.split_at(memory.len() / 2);
+        let early = first_half.iter().copied().fold(0.0, f64::max);
+        let late = second_half.iter().copied().fold(0.0, f64::max);
 
-        let (mut users, mut miscounted, mut past_bound, mut most_admitted) = (0, 0, 0, 0);
-        for calls in self.0.chunks_exact(CALLS_OF_A_USER) {
-            let calls: Vec<_> = calls.iter().filter(|call| !call.is_tenants()).collect();
-            let admitted = calls
-                .iter()
-                .filter(|call| call.passed == Some(true))
-                .count();
-            let is_healthy = calls.iter().all(|call| is_exact(call));
-            let lost = if calls.iter().any(|call| call.may_be_lost(faults)) {
-                LIMIT
-            } else {
-                0
-            };
-            users += usize::from(is_healthy);
-            miscounted += usize::from(is_healthy && admitted != LIMIT);
-            past_bound += usize::from(admitted > 2 * LIMIT + 3 + lost);
-            most_admitted = most_admitted.max(admitted);
+        let mut injected = BTreeMap::<_, usize>::new();
+        for fault in faults {
+            *injected.entry(fault.name).or_default() += 1;
         }
-        let peak = |part: &[f64]| part.iter().copied().fold(0.0, f64::max);
-        let (early, late) = (
-            peak(&memory[..memory.len() / 2]),
-            peak(&memory[memory.len() / 2..]),
+        let degraded = self.count(|call| call.degraded);
+        let slowest = self.0.iter().map(|call| call.took).max().unwrap();
+        let lapsing =
+            count_tenants(&|call, stored| !call.is_exact(faults) && stored.slots_held > 0);
+        let free = count_tenants(&|call, stored| {
+            call.degraded && call.passed == Some(true) && stored.charged == 0
+        });
+        println!("\n{name}: {injected:?}");
+        println!(
+            "  calls: {}, of which {degraded} without the store",
+            self.0.len()
         );
+        println!("  slowest answer: {slowest:?}");
+        println!(
+            "  users with a healthy store: {}; most admitted of {LIMIT}: {}",
+            users.healthy, users.most_admitted
+        );
+        println!("  slots left to lapse after a lost reply or a failover: {lapsing}");
+        println!("  passed without the store and never charged: {free}");
+        println!("  peak MiB of a replica: {early:.0} in the first half, {late:.0} in the second");
 
         let failures = [
+            ("unanswered calls", self.count(|call| call.passed.is_none())),
             (
-                "unanswered calls",
-                self.0.iter().filter(|call| call.passed.is_none()).count(),
+                "double charges",
+                count_tenants(&|_, stored| stored.charged > 1),
             ),
-            ("double charges", count(&|_, charged, _| charged > 1)),
             (
                 "exact calls that were not charged",
-                count(&|call, charged, _| is_exact(call) && charged == 0),
+                count_tenants(&|call, stored| call.is_exact(faults) && stored.charged == 0),
             ),
             (
                 "leaked slots",
-                count(&|call, _, held| is_exact(call) && held > 0),
+                count_tenants(&|call, stored| call.is_exact(faults) && stored.slots_held > 0),
             ),
-            ("users miscounted while the store was healthy", miscounted),
-            ("users admitted past the bound", past_bound),
+            (
+                "users miscounted while the store was healthy",
+                users.miscounted,
+            ),
+            ("users admitted past the bound", users.past_bound),
             (
                 "growth of memory by over a quarter",
                 usize::from(late > early * 1.25),
             ),
         ];
-        let mut injected = BTreeMap::<_, usize>::new();
-        faults
-            .iter()
-            .for_each(|fault| *injected.entry(fault.name).or_default() += 1);
-        println!("\n{name}: {injected:?}");
-        println!(
-            "  calls: {}, of which {} without the store",
-            self.0.len(),
-            self.0.iter().filter(|call| call.degraded).count()
-        );
-        println!(
-            "  slowest answer: {:?}",
-            self.0.iter().map(|call| call.took).max().unwrap()
-        );
-        println!(
-            "  users with a healthy store: {users}; most admitted of {LIMIT}: {most_admitted}"
-        );
-        println!(
-            "  slots left to lapse after a lost reply or a failover: {}",
-            count(&|call, _, held| !is_exact(call) && held > 0)
-        );
-        println!(
-            "  passed without the store and never charged: {}",
-            count(&|call, charged, _| call.degraded && call.passed == Some(true) && charged == 0)
-        );
-        println!("  peak MiB of a replica: {early:.0} in the first half, {late:.0} in the second");
-        failures
-            .iter()
-            .for_each(|(what, count)| println!("  {what}: {count}"));
-        users > 0 && failures.iter().all(|(_, count)| *count == 0)
+        for (what, count) in failures {
+            println!("  {what}: {count}");
+        }
+        users.healthy > 0 && failures.iter().all(|(_, count)| *count == 0)
     }
 }

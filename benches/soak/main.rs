@@ -64,17 +64,13 @@ async fn soak(mut setup: Setup, options: &Options) -> bool {
         })
         .await;
     }
-    let (started, length) = (
-        Instant::now(),
-        Duration::from_secs_f64(options.minutes * 60.0),
-    );
+    let started = Instant::now();
+    let length = Duration::from_secs_f64(options.minutes * 60.0);
     let load = tokio::spawn(History::record(clients.clone(), started + length));
 
-    let (mut random, mut faults, mut memory) = (
-        fastrand::Rng::with_seed(options.seed),
-        Vec::new(),
-        Vec::new(),
-    );
+    let mut random = fastrand::Rng::with_seed(options.seed);
+    let mut faults = Vec::new();
+    let mut memory = Vec::new();
     while started.elapsed() + Duration::from_secs(15) < length {
         tokio::time::sleep(Duration::from_millis(random.u64(3_000..8_000))).await;
         faults.push(setup.inject(&mut random).await);
@@ -86,7 +82,7 @@ async fn soak(mut setup: Setup, options: &Options) -> bool {
         );
     }
     let history = load.await.unwrap();
-    // Replicas make up for the last fault.
+    // The replicas need time to reconcile what they decided during the last fault.
     tokio::time::sleep(Duration::from_secs(5)).await;
     history
         .judge(setup.name(), &clients[0], &faults, &memory)
