@@ -57,7 +57,7 @@ async fn check_now_and_charge_later(store: StoreKind) {
             let next = rig.check(&call).await;
             assert_eq!((next.status, next.left("tokens")), (429, 0), "{size}");
         }
-        // All 1,300 were recorded, so 300 of a refund go to the debt.
+        // All 1,300 were recorded, which is 300 over the limit, so a refund first pays those off.
         assert_eq!(
             rig.amend("refund", "route=chat tenant=a tokens=350")
                 .await
@@ -153,11 +153,9 @@ async fn a_difference_goes_to_the_window_that_reserved(store: StoreKind) {
         let rig = Rig::start(store, &tokens(size)).await;
         rig.at(before_the_edge);
         let call = "route=chat tenant=a tokens=400";
-        let (less, more, unestimated) = (
-            rig.check(call).await,
-            rig.check(call).await,
-            rig.check("route=chat tenant=a").await,
-        );
+        let less = rig.check(call).await;
+        let more = rig.check(call).await;
+        let unestimated = rig.check("route=chat tenant=a").await;
         rig.advance(2 * SECOND);
         assert_eq!(rig.check(call).await.left("tokens"), 600);
         assert_eq!(rig.finish(&less, "tokens=1").await.left("tokens"), 600);
@@ -183,10 +181,8 @@ async fn a_missing_amount_keeps_the_estimate(store: StoreKind) {
         &tokens("window: 1000/h, reserve: 300, max_per_call: 500"),
     )
     .await;
-    let (finished, _never_finished) = (
-        rig.check("route=chat tenant=a").await,
-        rig.check("route=chat tenant=a").await,
-    );
+    let finished = rig.check("route=chat tenant=a").await;
+    let _never_finished = rig.check("route=chat tenant=a").await;
     assert_eq!(
         rig.finish(&finished, "status=200").await.left("tokens"),
         400

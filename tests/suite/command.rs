@@ -109,10 +109,8 @@ async fn the_readmes_call_passes_and_is_then_refused() {
         .unwrap();
     let mut weir = Weir::start(&project_file("config/example.yaml"), &[]);
     let client = Client::of(&weir);
-    let (first, second) = (
-        client.post("/v1/check", call).await,
-        client.post("/v1/check", call).await,
-    );
+    let first = client.post("/v1/check", call).await;
+    let second = client.post("/v1/check", call).await;
     assert_eq!(
         (first.status, second.refusal()),
         (200, (429, "rate", "anonymous"))

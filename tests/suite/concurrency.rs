@@ -1,4 +1,4 @@
-//! Slots.
+//! `concurrent` limits: how slots are taken, renewed and returned.
 
 use serde_json::json;
 use weir::time::{MILLISECOND, SECOND};
@@ -18,7 +18,8 @@ const TWO_AT_ONCE: &str = "limits: [{ name: jobs, per: tenant, concurrent: 2, ho
 
 async fn slots_come_back(store: StoreKind) {
     let rig = Rig::start(store, TWO_AT_ONCE).await;
-    let (a, b) = (rig.check("tenant=t").await, rig.check("tenant=t").await);
+    let a = rig.check("tenant=t").await;
+    let b = rig.check("tenant=t").await;
     assert!(a.passed() && b.passed());
     let c = rig.check("tenant=t").await;
     assert_eq!(

@@ -30,7 +30,7 @@ impl Browser {
             session: format!("http://127.0.0.1:{port}/session"),
             driver: driver.listening(port),
         };
-        // Over a pipe, the browser ends with its driver.
+        // `--remote-debugging-pipe` makes the browser end when its driver does.
         let flags = "--headless --no-sandbox --remote-debugging-pipe --disable-gpu --disable-dev-shm-usage --disable-quic --no-first-run \
     --disable-background-networking --disable-component-update --disable-sync --window-size=1280,1000";
         let flags: Vec<_> = flags
@@ -74,8 +74,8 @@ impl Browser {
         self.text().await
     }
 
-    /// Returns the page's colour.
-    async fn look(&self, name: &str, scheme: &str) -> Value {
+    /// Switches to a colour scheme, takes a picture if asked to, and returns the background's colour.
+    async fn view(&self, name: &str, scheme: &str) -> Value {
         let cdp = async |cmd: &str, params| {
             self.post("/goog/cdp/execute", json!({ "cmd": cmd, "params": params }))
                 .await
@@ -116,7 +116,8 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
         "{policy}api_keys: [{{ digest: '{}', tenant: acme }}]",
         KeyDigest::of(b"sk_secret")
     );
-    let (redis, browser) = (Redis::start(), Browser::start().await);
+    let redis = Redis::start();
+    let browser = Browser::start().await;
     let replicas = [(); 2].map(|()| {
         Weir::start(
             &policy,
@@ -164,8 +165,8 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
         text.contains("address #") && !text.contains("203.0.113") && !text.contains("sk_secret")
     );
     assert_ne!(
-        browser.look("console", "dark").await,
-        browser.look("console", "light").await
+        browser.view("console", "dark").await,
+        browser.view("console", "light").await
     );
     assert!(
         browser
@@ -192,7 +193,7 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
         })
         .await;
     }
-    browser.look("ask", "light").await;
+    browser.view("ask", "light").await;
 
     let logs = || {
         replicas
@@ -241,7 +242,7 @@ async fn the_console_shows_all_replicas_and_keeps_names_as_text() {
             .await,
         2
     );
-    browser.look("replay", "light").await;
+    browser.view("replay", "light").await;
     http_client().delete(&browser.session).send().await.unwrap();
 }
 

@@ -29,7 +29,7 @@ async fn flood(client: &Client, calls: usize, call: &str) -> usize {
         .await
 }
 
-/// Every replica is repeating tenant a's refusal.
+/// A rig in which every replica refuses tenant a from its refusal cache.
 async fn flooded() -> Rig {
     let rig = Rig::start(StoreKind::Redis, HOURLY).await;
     assert_eq!(rig.passes(150, "tenant=a").await, 5);
@@ -65,7 +65,8 @@ async fn under_a_hundredth_of_a_flood_reaches_redis() {
 async fn a_reset_or_a_refund_shows_at_once_here_and_soon_elsewhere() {
     for is_reset in [true, false] {
         let rig = flooded().await;
-        let (here, elsewhere) = (rig.next(), rig.next());
+        let here = rig.next();
+        let elsewhere = rig.next();
         let answer = if is_reset {
             here.admin("POST reset", json!({ "attributes": { "tenant": "a" } }))
                 .await
@@ -98,10 +99,8 @@ async fn what_a_finish_can_free_is_always_asked_for() {
         "window: 1/h, outcome: { status: 401 }",
     ] {
         let policy = format!("limits: [{{ name: one, per: tenant, {limit} }}]");
-        let (rig, call) = (
-            Rig::start(StoreKind::Redis, &policy).await,
-            "tenant=a tokens=1",
-        );
+        let rig = Rig::start(StoreKind::Redis, &policy).await;
+        let call = "tenant=a tokens=1";
         let first = rig.check(call).await;
         assert_eq!(
             (rig.passes(150, call).await, rig.metric(REPEATED).await),
@@ -116,7 +115,8 @@ async fn what_a_finish_can_free_is_always_asked_for() {
 #[tokio::test]
 async fn an_estimate_that_is_given_back_shows_at_once() {
     let rig = Rig::start(StoreKind::Redis, HOURLY).await;
-    let (estimate, client) = (rig.check("tenant=a cost=5").await, rig.next());
+    let estimate = rig.check("tenant=a cost=5").await;
+    let client = rig.next();
     assert_eq!(flood(client, 100, "tenant=a").await, 0);
     let finish = json!({ "ticket": estimate.ticket(), "attributes": { "cost": 1 } });
     assert_eq!(client.post("/v1/finish", finish).await.status, 200);
@@ -128,8 +128,9 @@ async fn flooded_over_a_wire() -> (TestStore, Wire, Server, Client) {
     let store = TestStore::new(StoreKind::Redis);
     let wire = Wire::to(store.redis.as_ref().unwrap().port).await;
     let mut config = RedisConfig::new(&wire.url(), DEFAULT_MAX_KEYS).unwrap();
-    (config.clock, config.impose_clock, config.timeout) =
-        (store.clock.clone(), true, Duration::from_secs(1));
+    config.clock = store.clock.clone();
+    config.impose_clock = true;
+    config.timeout = Duration::from_secs(1);
     let (server, client) = replica(EIGHT, settings(Backend::Redis(Box::new(config)))).await;
     assert_eq!(flood(&client, 100, "tenant=a").await, 8);
     (store, wire, server, client)
@@ -171,7 +172,7 @@ async fn an_earned_allowance_shows_at_once() {
     assert_eq!(rig.passes(9, "tenant=a method=GET").await, 2);
 }
 
-/// The memory store repeats nothing, so it shows what each call should get.
+/// The memory store has no refusal cache, so its answers are the ones that Redis itself would give.
 #[tokio::test]
 async fn a_flood_gets_the_answers_that_each_call_would() {
     let limits = [
@@ -189,10 +190,13 @@ async fn a_flood_gets_the_answers_that_each_call_would() {
     let mut random = fastrand::Rng::with_seed(9);
     for (number, limit) in limits.iter().enumerate() {
         let policy = format!("limits: [{{ name: l{number}, per: tenant, {limit} }}]");
-        rigs.iter().for_each(|rig| rig.set_policy(&policy));
+        for rig in &rigs {
+            rig.set_policy(&policy);
+        }
         let repeated = rigs[0].metric(REPEATED).await;
         for call in 0..700 {
-            let (pause, replica) = (random.u64(..SECOND / 100), random.usize(..2));
+            let pause = random.u64(..SECOND / 100);
+            let replica = random.usize(..2);
             let mut answers = Vec::new();
             for rig in &rigs {
                 rig.advance(pause);

@@ -28,18 +28,19 @@ api_keys: [{{ digest: '{}', tenant: acme }}]",
 
 /// `start` gets a folder, and a function that gives a file of deploy/ the test's addresses.
 async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -> Command) {
-    let (app, mut weir, port) = (App::start().await, Weir::start(&policy(), &[]), free_port());
+    let app = App::start().await;
+    let mut weir = Weir::start(&policy(), &[]);
+    let port = free_port();
     let addressed = |file: &str| {
         let upstreams = [("127.0.0.1:8080", weir.http), ("127.0.0.1:8000", app.port)];
-        upstreams.iter().fold(
-            project_file(&format!("deploy/{file}")),
-            |text, (old, port)| text.replace(old, &format!("127.0.0.1:{port}")),
-        )
+        let mut text = project_file(&format!("deploy/{file}"));
+        for (written, port) in upstreams {
+            text = text.replace(written, &format!("127.0.0.1:{port}"));
+        }
+        text
     };
-    let (gateway, http) = (
-        Process::start(|folder| start(folder, &addressed, port)).listening(port),
-        http_client(),
-    );
+    let gateway = Process::start(|folder| start(folder, &addressed, port)).listening(port);
+    let http = http_client();
     let request = |line: &str| {
         let (method, path) = line.split_once(' ').unwrap();
         http.request(
@@ -85,7 +86,7 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
         (200, (503, "shed", "guard"))
     );
 
-    let forged = |request: reqwest::RequestBuilder, attempt: u8| {
+    let forged = |mut request: reqwest::RequestBuilder, attempt: u8| {
         let address = format!("203.0.113.{attempt}");
         let claims = [
             ("x-forwarded-for", &*address),
@@ -95,9 +96,10 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
             ("x-tenant", &address),
             ("tenant", &address),
         ];
-        claims.into_iter().fold(request, |request, (name, value)| {
-            request.header(name, value)
-        })
+        for (name, value) in claims {
+            request = request.header(name, value);
+        }
+        request
     };
     for attempt in 0..2 {
         assert_eq!(
@@ -135,7 +137,8 @@ async fn assert_limits(start: impl FnOnce(&Path, &dyn Fn(&str) -> String, u16) -
         );
     }
 
-    // One slot would have stopped the second call, had it been taken.
+    // These gateways send no finish, so weir must not take slots for them. Had it taken the only
+    // one, the second call would have been refused.
     assert!(
         Client::of(&weir).metric("weir_slots_skipped_total").await >= 8.0
             && weir
@@ -226,10 +229,8 @@ async fn haproxy_relays() {
 async fn a_gateway_that_is_set_up_wrongly_lets_nothing_pass() {
     let weir = Weir::start(&policy(), &[]);
     let client = Client::of(&weir);
-    let (bare, misspelt) = (
-        client.get("/v1/auth/api").await,
-        client.get("/v1/auth/apj").await,
-    );
+    let bare = client.get("/v1/auth/api").await;
+    let misspelt = client.get("/v1/auth/apj").await;
     assert!(
         bare.status == 400
             && bare.text.contains("X-Forwarded-Uri")
@@ -238,7 +239,7 @@ async fn a_gateway_that_is_set_up_wrongly_lets_nothing_pass() {
     );
 }
 
-fn built(mut command: Command) {
+fn build(mut command: Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }
@@ -247,7 +248,8 @@ fn built(mut command: Command) {
 async fn each_example_checks_emits_and_finishes() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
     for language in ["python", "go", "typescript"] {
-        let (weir, port) = (Weir::start(&policy(), &[]), free_port());
+        let weir = Weir::start(&policy(), &[]);
+        let port = free_port();
         let in_example = |name: &str, arguments: &[&str]| {
             let mut command = program(name);
             command.current_dir(examples.join(language)).args(arguments);
@@ -258,14 +260,14 @@ async fn each_example_checks_emits_and_finishes() {
             let mut command = match language {
                 "python" => in_example("python3", &["server.py"]),
                 "go" => {
-                    built(in_example(
+                    build(in_example(
                         "go",
                         &["build", "-buildvcs=false", "-o", &binary],
                     ));
                     Command::new(binary)
                 }
                 _ => {
-                    built(in_example("npm", &["run", "build"]));
+                    build(in_example("npm", &["run", "build"]));
                     in_example("node", &["build/server.mjs"])
                 }
             };
@@ -274,7 +276,8 @@ async fn each_example_checks_emits_and_finishes() {
                 .env("PORT", port.to_string());
             command
         });
-        let (_server, client) = (server.listening(port), Client::of(&weir));
+        let _server = server.listening(port);
+        let client = Client::of(&weir);
         for call in 0..=10 {
             let answer = Answer::to(
                 client

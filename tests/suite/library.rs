@@ -37,7 +37,8 @@ fn acme() -> Call {
 
 #[tokio::test]
 async fn a_permit_finishes_and_settles_over_every_transport() {
-    let (weir, redis) = (Weir::start(&whole(POLICY), &[]), Redis::start());
+    let weir = Weir::start(&whole(POLICY), &[]);
+    let redis = Redis::start();
     let in_memory = Client::embedded(parse(POLICY), "api", None).await.unwrap();
     let on_redis = Client::embedded(parse(POLICY), "api", Some(patient(&redis)))
         .await
@@ -73,10 +74,8 @@ async fn a_permit_finishes_and_settles_over_every_transport() {
         })
         .await;
 
-        let (paced, started) = (
-            Call::new().with("user", "u").with("route", "paced"),
-            Instant::now(),
-        );
+        let paced = Call::new().with("user", "u").with("route", "paced");
+        let started = Instant::now();
         client.check(paced.clone()).await.unwrap();
         client.check(paced.clone()).await.unwrap();
         assert!(started.elapsed() >= Duration::from_millis(200));
@@ -132,17 +131,16 @@ async fn an_unreachable_weir_gets_the_chosen_answer() {
 }
 
 fn by_header(head: &http::request::Parts) -> Call {
-    head.headers
-        .get("x-tenant")
-        .into_iter()
-        .fold(Call::new(), |call, tenant| {
-            call.with_bytes("tenant", tenant.as_bytes())
-        })
+    match head.headers.get("x-tenant") {
+        Some(tenant) => Call::new().with_bytes("tenant", tenant.as_bytes()),
+        None => Call::new(),
+    }
 }
 
 #[tokio::test]
 async fn the_layer_finishes_when_an_axum_body_ends() {
-    let (weir, gate) = (Weir::start(&whole(POLICY), &[]), Arc::new(Notify::new()));
+    let weir = Weir::start(&whole(POLICY), &[]);
+    let gate = Arc::new(Notify::new());
     let opened = gate.clone();
     let slow = move || {
         let gate = opened.clone();
@@ -162,10 +160,8 @@ async fn the_layer_finishes_when_an_axum_body_ends() {
         .fallback(async || "hello")
         .layer(LimitLayer::new(remote(&weir), by_header));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, http) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        http_client(),
-    );
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let http = http_client();
     tokio::spawn(axum::serve(listener, app).into_future());
     let get = |path: &str| http.get(format!("{url}{path}")).header("x-tenant", "acme");
 
@@ -203,7 +199,8 @@ async fn the_layer_answers_grpc_in_kind() {
     )
     .await
     .unwrap();
-    let (port, (_reporter, health)) = (free_port(), tonic_health::server::health_reporter());
+    let port = free_port();
+    let (_reporter, health) = tonic_health::server::health_reporter();
     let mut server = tonic::transport::Server::builder()
         .layer(LimitLayer::new(limiter, |_: &http::request::Parts| acme()));
     tokio::spawn(
@@ -248,7 +245,8 @@ async fn the_layer_answers_grpc_in_kind() {
 #[tokio::test]
 async fn a_check_that_is_given_up_frees_its_slot() {
     let weir = Weir::start(&whole(POLICY), &[]);
-    let (client, metrics) = (remote(&weir), crate::support::client::Client::of(&weir));
+    let client = remote(&weir);
+    let metrics = crate::support::client::Client::of(&weir);
     assert!(futures_util::FutureExt::now_or_never(client.check(acme())).is_none());
     within(5, "the call is finished", async || {
         metrics.metric("weir_finishes_total").await == 1.0

@@ -15,8 +15,8 @@ use crate::support::project_file;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// How the commands start that are not run here.
-const ELSEWHERE: [&str; 9] = [
+/// Prefixes of the commands that this test does not run.
+const NOT_RUN: [&str; 9] = [
     "scripts/test",
     // gateways.rs runs these.
     "python3 examples/python",
@@ -31,6 +31,7 @@ const ELSEWHERE: [&str; 9] = [
     "  --set ",
 ];
 
+/// Each page's text and path.
 fn pages() -> Vec<(String, String)> {
     let names = fs::read_dir(format!("{ROOT}/docs"))
         .unwrap()
@@ -44,7 +45,8 @@ fn pages() -> Vec<(String, String)> {
         .collect()
 }
 
-fn all<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
+/// What the pattern's first group matches, at each match.
+fn captures<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
     let pattern = Regex::new(pattern).unwrap();
     pattern
         .captures_iter(text)
@@ -60,7 +62,8 @@ struct Reader {
 }
 
 impl Reader {
-    /// With what the command names, and as `weir` on the path.
+    /// Makes a shell that runs the command in a folder with the files that the manual names, and with
+    /// the binary under test on its path.
     fn shell(&self, folder: &Path, command: &str, [grpc, http, admin]: [u16; 3]) -> Command {
         let users = log_with_a_looper().replace("- - [", "- acme [");
         let tests = "policy: policy.yaml\ntests: [{ name: one, steps: [call: { tenant: acme }] }]";
@@ -77,7 +80,7 @@ impl Reader {
         ] {
             write(folder, name, text);
         }
-        let command = [
+        let substitutions = [
             ("cargo run --release --", "weir".into()),
             ("config/", format!("{ROOT}/config/")),
             ("localhost:8080", format!("127.0.0.1:{http}")),
@@ -88,11 +91,11 @@ impl Reader {
             ("PATH", "policy.yaml".into()),
             ("NAME", "acme".into()),
             ("KEY=VALUE…", "tenant=acme".into()),
-        ]
-        .iter()
-        .fold(command.to_owned(), |command, (written, meant)| {
-            command.replace(written, meant)
-        });
+        ];
+        let mut command = command.to_owned();
+        for (written, meant) in substitutions {
+            command = command.replace(written, &meant);
+        }
         let programs = Path::new(env!("CARGO_BIN_EXE_weir"))
             .parent()
             .unwrap()
@@ -134,10 +137,8 @@ impl Reader {
         let server = self
             .server
             .get_or_insert_with(|| Weir::start(&self.policy, &[]));
-        let (ports, folder) = (
-            [server.grpc, server.http, server.admin],
-            TempDir::new().unwrap(),
-        );
+        let ports = [server.grpc, server.http, server.admin];
+        let folder = TempDir::new().unwrap();
         let output = self.shell(folder.path(), command, ports).output().unwrap();
         assert!(output.status.success(), "{command}: {output:?}");
     }
@@ -151,16 +152,19 @@ impl Reader {
                 &text.replace("../", &format!("{ROOT}/config/")),
             );
             let (code, output) = weir(&["test", file.to_str().unwrap()]);
-            return assert_eq!(code, Some(0), "{page}: {output}");
+            assert_eq!(code, Some(0), "{page}: {output}");
+            return;
         }
         Policy::parse(text).unwrap_or_else(|error| panic!("{page}: {error}"));
-        (self.policy, self.server) = (text.into(), None);
+        self.policy = text.into();
+        self.server = None;
     }
 }
 
 #[test]
 fn every_policy_loads_and_every_command_runs() {
-    let (mut policies, mut commands) = (0, 0);
+    let mut policies = 0;
+    let mut commands = 0;
     for (text, page) in pages() {
         let policy = project_file("config/example.yaml");
         let mut reader = Reader {
@@ -168,7 +172,7 @@ fn every_policy_loads_and_every_command_runs() {
             server: None,
             redis: Redis::start(),
         };
-        for item in all("(?s)(```.*?```|`weir [^`]*`)", &text) {
+        for item in captures("(?s)(```.*?```|`weir [^`]*`)", &text) {
             let lines = match item.trim_matches('`').split_once('\n') {
                 Some(("yaml", yaml)) => {
                     reader.read_yaml(&page, yaml);
@@ -181,7 +185,7 @@ fn every_policy_loads_and_every_command_runs() {
             };
             for line in lines
                 .lines()
-                .filter(|line| !ELSEWHERE.iter().any(|start| line.starts_with(start)))
+                .filter(|line| !NOT_RUN.iter().any(|start| line.starts_with(start)))
             {
                 let is_only_named = ["weir check", "weir serve"].contains(&line);
                 reader.run(&format!(
@@ -203,12 +207,12 @@ fn every_link_leads_somewhere() {
     let anchor = |title: &str| {
         let kept = title
             .chars()
-            .filter(|each| each.is_alphanumeric() || " -".contains(*each));
+            .filter(|letter| letter.is_alphanumeric() || " -".contains(*letter));
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
     for (text, page) in pages() {
         let here = Path::new(ROOT).join(&page);
-        for link in all(r"\]\(([^):]+)\)", &text) {
+        for link in captures(r"\]\(([^):]+)\)", &text) {
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() {
                 here.clone()
@@ -218,7 +222,7 @@ fn every_link_leads_somewhere() {
             assert!(target.exists(), "{page}: {link}");
             if !part.is_empty() {
                 let target = fs::read_to_string(target).unwrap();
-                let titles = all("(?m)^#+ (.*)", &target);
+                let titles = captures("(?m)^#+ (.*)", &target);
                 assert!(
                     titles.iter().any(|title| anchor(title) == part),
                     "{page}: {link}"
@@ -236,14 +240,14 @@ fn every_flag_exists() {
     let helps = commands
         .map(|command| weir(&format!("{command} --help").split(' ').collect::<Vec<_>>()).1)
         .concat();
-    let known = all("(--[a-z-]+)", &helps);
+    let existing = captures("(--[a-z-]+)", &helps);
     // That page's flags are the benchmarks'.
     for (text, page) in pages()
         .into_iter()
         .filter(|(_, page)| !page.contains("performance"))
     {
-        for flag in all("`(--[a-z-]+)", &text) {
-            assert!(known.contains(&flag), "{page}: {flag}");
+        for flag in captures("`(--[a-z-]+)", &text) {
+            assert!(existing.contains(&flag), "{page}: {flag}");
         }
     }
 }

@@ -22,11 +22,9 @@ async fn mock(
     jobs: usize,
     reply: impl FnMut() -> Reply + Send + 'static,
 ) -> (String, Arc<Mutex<Vec<(Instant, u16)>>>) {
-    let (log, reply, jobs) = (
-        Arc::new(Mutex::new(Vec::new())),
-        Arc::new(Mutex::new(reply)),
-        Arc::new(Mutex::new(0..jobs)),
-    );
+    let log = Arc::new(Mutex::new(Vec::new()));
+    let reply = Arc::new(Mutex::new(reply));
+    let jobs = Arc::new(Mutex::new(0..jobs));
     let written = log.clone();
     let work = async move || {
         let (status, retry_after) = reply.lock().unwrap()();
@@ -90,8 +88,9 @@ async fn retry_after_pauses_the_whole_fleet() {
             scripted([(429, Some(wait.map_or_else(in_three_seconds, String::from)))]),
         )
         .await;
-        let (told, other) = (paced(weir.grpc, |_| {}), paced(weir.grpc, |_| {}));
-        // Without a key this is not repeated, but the others are still told.
+        let told = paced(weir.grpc, |_| {});
+        let other = paced(weir.grpc, |_| {});
+        // A POST without an idempotency key is not retried, but the other workers still pause.
         assert_eq!(told.post(&url).send().await.unwrap().status(), 429);
         assert_eq!(other.get(&url).send().await.unwrap().status(), 200);
         let log = log.lock().unwrap();
@@ -116,10 +115,10 @@ async fn only_safe_requests_are_repeated() {
     ];
     for (method, key, status, sent) in cases {
         let (url, log) = mock(0, scripted([(status, None), (status, None)])).await;
-        let request = key.into_iter().fold(
-            client.request(method.parse().unwrap(), url),
-            |request, key| request.header("idempotency-key", key),
-        );
+        let mut request = client.request(method.parse().unwrap(), url);
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key);
+        }
         let answer = request.body("payload").send().await.unwrap();
         assert_eq!(
             (answer.status().as_u16(), log.lock().unwrap().len()),
@@ -144,7 +143,8 @@ async fn retries_have_a_budget_and_failures_open_the_circuit() {
 
     let (url, log) = mock(0, scripted(vec![(500, None); 5])).await;
     let client = paced(weir.grpc, |pacer| {
-        (pacer.attempts, pacer.cooling) = (1, Duration::from_millis(500))
+        pacer.attempts = 1;
+        pacer.cooling = Duration::from_millis(500);
     });
     for _ in 0..5 {
         assert_eq!(client.get(&url).send().await.unwrap().status(), 500);
@@ -168,7 +168,8 @@ async fn retries_have_a_budget_and_failures_open_the_circuit() {
 
 #[tokio::test]
 async fn calls_in_flight_are_capped() {
-    let (weir, (url, _)) = (quick_weir(), mock(0, || (200, None)).await);
+    let weir = quick_weir();
+    let (url, _) = mock(0, || (200, None)).await;
     let client = paced(weir.grpc, |pacer| {
         pacer.patience = Duration::from_millis(400)
     });
@@ -195,17 +196,16 @@ async fn calls_in_flight_are_capped() {
     .await;
 }
 
-/// Ten workers, each of which tries a job again until it is done.
+/// Runs ten workers, each of which tries a job again until it is done. `grpc` is weir's port, or 0
+/// for workers without the middleware.
 async fn work(url: &str, grpc: u16) {
     let worker = async |_| {
-        let (plain, client) = (
-            http_client(),
-            if grpc == 0 {
-                ClientBuilder::new(http_client()).build()
-            } else {
-                paced(grpc, |_| {})
-            },
-        );
+        let plain = http_client();
+        let client = if grpc == 0 {
+            ClientBuilder::new(http_client()).build()
+        } else {
+            paced(grpc, |_| {})
+        };
         while plain
             .get(format!("{url}/next"))
             .send()
@@ -229,7 +229,7 @@ async fn work(url: &str, grpc: u16) {
     join_all((0..10).map(worker)).await;
 }
 
-/// It runs itself again for each of the five worker processes.
+/// The five worker processes are this same test, started again with `WEIR_TEST_WORKER` set.
 #[tokio::test]
 async fn fifty_workers_stay_under_the_apis_limit() {
     if let Some((url, grpc)) = env::var("WEIR_TEST_WORKER")
@@ -245,8 +245,8 @@ async fn fifty_workers_stay_under_the_apis_limit() {
         let ten_a_second = move || {
             served.retain(|at| at.elapsed() < Duration::from_secs(1));
             let has_room = served.len() < 10;
-            served.extend(has_room.then(Instant::now));
             if has_room {
+                served.push_back(Instant::now());
                 (200, None)
             } else {
                 (429, Some("1".into()))

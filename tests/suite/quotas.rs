@@ -265,18 +265,15 @@ async fn reads_are_earned(store: StoreKind) {
 }
 
 async fn each_threshold_is_announced_once(store: StoreKind) {
-    let (events, listener) = (
-        Arc::new(Mutex::new(Vec::new())),
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-    );
-    let (url, taken) = (
-        format!("http://{}/hook", listener.local_addr().unwrap()),
-        events.clone(),
-    );
+    let events = Arc::new(Mutex::new(Vec::new()));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/hook", listener.local_addr().unwrap());
+    let taken = events.clone();
     let take = async move |axum::Json(event): axum::Json<Value>| taken.lock().unwrap().push(event);
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
 
-    let (store, mut replicas) = (TestStore::new(store), Vec::new());
+    let store = TestStore::new(store);
+    let mut replicas = Vec::new();
     for _ in 0..3 {
         let mut settings = settings(store.backend());
         settings.webhook = url.parse().ok();
@@ -407,10 +404,8 @@ async fn usage_is_exported_for_two_periods(store: StoreKind) {
 
     rig.at("2028-02-29T23:00:00");
     rig.check("tenant=acme").await;
-    let (current, last) = (
-        export("period=current").await.body,
-        export("period=last").await.body,
-    );
+    let current = export("period=current").await.body;
+    let last = export("period=last").await.body;
     assert_eq!(
         (
             current.as_array().unwrap().len(),

@@ -39,12 +39,11 @@ fn combined(second: u64, address: &str, request: &str, status: u16) -> String {
 
 /// 1,000 callers who come in bursts, and one who loops.
 pub fn log_with_a_looper() -> String {
-    let (mut random, mut lines) = (fastrand::Rng::with_seed(8), Vec::new());
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut lines = Vec::new();
     for caller in 0..1000 {
-        let (address, eagerness) = (
-            format!("10.0.{}.{}", caller / 250, caller % 250),
-            random.u64(2..12),
-        );
+        let address = format!("10.0.{}.{}", caller / 250, caller % 250);
+        let eagerness = random.u64(2..12);
         for _ in 0..3 {
             let visit = random.u64(..580);
             lines.extend(
@@ -99,25 +98,21 @@ fn the_advised_limit_stops_only_the_looping_client() {
 
 #[tokio::test]
 async fn every_format_gives_the_live_services_decisions() {
-    let (rig, mut random, folder) = (
-        Rig::in_memory(POLICY).await,
-        fastrand::Rng::with_seed(3),
-        TempDir::new().unwrap(),
-    );
+    let rig = Rig::in_memory(POLICY).await;
+    let mut random = fastrand::Rng::with_seed(3);
+    let folder = TempDir::new().unwrap();
     rig.at(START);
-    let (mut logs, mut refused) = (
-        [(); 3].map(|()| Vec::new()),
-        std::collections::BTreeMap::<_, u32>::new(),
-    );
+    let mut combined_log = Vec::new();
+    let mut envoy_log = Vec::new();
+    let mut json_log = Vec::new();
+    let mut refused = std::collections::BTreeMap::<_, u32>::new();
     for second in 0..600 {
-        let (address, (method, path)) = (
-            format!("192.0.2.{}", random.u8(..3)),
-            if random.bool() {
-                ("GET", "/read")
-            } else {
-                ("POST", "/login")
-            },
-        );
+        let address = format!("192.0.2.{}", random.u8(..3));
+        let (method, path) = if random.bool() {
+            ("GET", "/read")
+        } else {
+            ("POST", "/login")
+        };
         let status = if random.u8(..4) == 0 { 401 } else { 200 };
         let answer = rig
             .check(&format!(
@@ -133,19 +128,17 @@ async fn every_format_gives_the_live_services_decisions() {
             rig.finish(&answer, &format!("status={status}")).await;
         }
         rig.advance(SECOND);
-        let (at, took) = (
-            timestamp(time(START) + second * SECOND),
-            if method == "GET" { 10 } else { 200 },
-        );
-        logs[0].push(combined(
+        let at = timestamp(time(START) + second * SECOND);
+        let took = if method == "GET" { 10 } else { 200 };
+        combined_log.push(combined(
             second,
             &address,
             &format!("{method} {path}?a=1"),
             status,
         ));
-        logs[1].push(format!("[{at:.3}] \"{method} {path} HTTP/2\" {status} - 0 5 {took} 1 \"9.9.9.9, {address}\" \"curl\" \"id\" \"api\" \"10.0.0.1:80\"\r\n"));
+        envoy_log.push(format!("[{at:.3}] \"{method} {path} HTTP/2\" {status} - 0 5 {took} 1 \"9.9.9.9, {address}\" \"curl\" \"id\" \"api\" \"10.0.0.1:80\"\r\n"));
         let milliseconds = (time(START) + second * SECOND) / MILLISECOND;
-        logs[2].push(format!("{}\n", json!({ "ts": milliseconds, "client": { "ip": address }, "method": method, "uri": path, "status": status })));
+        json_log.push(format!("{}\n", json!({ "ts": milliseconds, "client": { "ip": address }, "method": method, "uri": path, "status": status })));
     }
     assert_eq!(
         refused.len(),
@@ -153,20 +146,22 @@ async fn every_format_gives_the_live_services_decisions() {
         "both limits refuse, and all callers are refused"
     );
 
-    logs[0].chunks_mut(4).for_each(<[_]>::reverse);
-    logs[0].insert(7, "rubbish\n".into());
+    for neighbours in combined_log.chunks_mut(4) {
+        neighbours.reverse();
+    }
+    combined_log.insert(7, "rubbish\n".into());
     write(
         folder.path(),
         "new.log",
-        &format!("\u{feff}{}", logs[0][301..].concat()),
+        &format!("\u{feff}{}", combined_log[301..].concat()),
     );
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     zipped
-        .write_all(logs[0][..301].concat().as_bytes())
+        .write_all(combined_log[..301].concat().as_bytes())
         .unwrap();
     std::fs::write(folder.path().join("old.gz"), zipped.finish().unwrap()).unwrap();
-    write(folder.path(), "envoy.log", &logs[1].concat());
-    write(folder.path(), "json.log", &logs[2].concat());
+    write(folder.path(), "envoy.log", &envoy_log.concat());
+    write(folder.path(), "json.log", &json_log.concat());
     let runs: [(&[&str], &str); 3] = [
         (
             &["new.log", "old.gz"],
@@ -204,14 +199,15 @@ async fn every_format_gives_the_live_services_decisions() {
     write(
         folder.path(),
         "cr.log",
-        &logs[0].concat().replace('\n', "\r"),
+        &combined_log.concat().replace('\n', "\r"),
     );
     assert!(replay(folder.path(), POLICY, &["cr.log"]).contains("bare carriage return"));
 }
 
 #[test]
 fn mangled_lines_are_counted() {
-    let (folder, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(1));
+    let folder = TempDir::new().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     let envoy = "[2028-03-13T00:00:00.000Z] \"GET /read HTTP/2\" 200 - 0 5 9 1 \"192.0.2.1\" \"curl\" \"id\" \"api\" \"-\"\n";
     let seeds = [
         combined(0, "192.0.2.1", "GET /read", 200),

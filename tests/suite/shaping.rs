@@ -121,7 +121,8 @@ async fn held_calls_are_bounded_and_leavers_free_their_slots() {
     settings.max_held = 2;
     let (_server, client) = replica(SLOW, settings).await;
     let call = |user: &str| {
-        let (client, call) = (client.clone(), envoy_call([descriptor(user)]));
+        let client = client.clone();
+        let call = envoy_call([descriptor(user)]);
         tokio::spawn(async move { client.should_rate_limit(call).await.overall_code })
     };
     assert_eq!(call("user=a").await.unwrap(), 1);
@@ -135,7 +136,9 @@ async fn held_calls_are_bounded_and_leavers_free_their_slots() {
         (2, 1)
     );
 
-    held.iter().for_each(|call| call.abort());
+    for call in &held {
+        call.abort();
+    }
     within(5, "their slots are free", async || {
         client.check("user=a cost=9").await.status == 429
             && client.metric("weir_finishes_total").await == 2.0
@@ -162,15 +165,14 @@ async fn the_documented_equivalents_admit_what_nginx_does() {
                 .any(|line| line.contains(&format!("{options}`")) && line.contains(equivalent)),
             "{options} is not documented"
         );
-        let (port, http) = (free_port(), http_client());
-        let (_nginx, weir) = (
-            limiting_nginx(port, options),
-            Weir::start(
-                &whole(&format!(
-                    "limits: [{{ name: all, per: user, {equivalent} }}]"
-                )),
-                &[],
-            ),
+        let port = free_port();
+        let http = http_client();
+        let _nginx = limiting_nginx(port, options);
+        let weir = Weir::start(
+            &whole(&format!(
+                "limits: [{{ name: all, per: user, {equivalent} }}]"
+            )),
+            &[],
         );
         let client = Client::of(&weir);
         client.get("/readyz").await;

@@ -158,10 +158,8 @@ async fn simulate(kind: StoreKind, size: &str, sources: &mut [Source]) -> f64 {
         store.backend().open().await,
         Arc::new(Replica::new(0).unwrap()),
     );
-    let (mut random, mut in_flight) = (
-        fastrand::Rng::with_seed(3),
-        VecDeque::<(Micros, String)>::new(),
-    );
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut in_flight = VecDeque::<(Micros, String)>::new();
     for now in (0..LENGTH).step_by(MILLISECOND as usize) {
         store.clock.advance(MILLISECOND);
         while let Some((_, ticket)) = in_flight.front().filter(|(ends, _)| *ends <= now) {
@@ -242,7 +240,8 @@ async fn overload_spares_critical_calls_and_modest_tenants() {
                 .map(|source| f64::from(source.passed) / f64::from(source.sent))
                 .fold(1.0, f64::min)
         };
-        let (critical, modest) = (least("critical"), least("modest"));
+        let critical = least("critical");
+        let modest = least("modest");
         println!(
             "{size}: {offered} calls; critical {critical:.4}, worst modest tenant {modest:.4}, capacity used {used:.4}"
         );

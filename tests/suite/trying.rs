@@ -185,10 +185,8 @@ fn a_wrong_expectation_fails_and_says_why() {
 #[test]
 fn init_writes_a_policy_and_never_replaces_one() {
     let folder = TempDir::new().unwrap();
-    let (path, policy) = (
-        folder.path().to_str().unwrap(),
-        folder.path().join("policy.yaml"),
-    );
+    let path = folder.path().to_str().unwrap();
+    let policy = folder.path().join("policy.yaml");
     assert_eq!(weir(&["init", path]).0, Some(0));
     assert!(
         Policy::load(folder.path(), Default::default()).is_ok()

@@ -109,7 +109,8 @@ async fn a_refusal_on_one_shard_is_given_back_on_the_others() {
 #[tokio::test]
 async fn a_ticket_spans_shards() {
     let cluster = Cluster::start(&[]).await;
-    let ((_first, one), (_second, other)) = (layered(&cluster), layered(&cluster));
+    let (_first, one) = layered(&cluster);
+    let (_second, other) = layered(&cluster);
     let mut tickets = Vec::new();
     for user in 0..50 {
         tickets.push(
@@ -142,7 +143,7 @@ async fn a_ticket_spans_shards() {
 
 #[tokio::test]
 async fn a_dead_shard_affects_only_its_own_keys() {
-    // Whichever shard has the guard, or the secret, is among them.
+    // Each shard dies in turn, so those that hold the guard's counter and the secret are tried too.
     for dead in 0..3 {
         let mut cluster = Cluster::start(&[]).await;
         let (_weir, client) = layered(&cluster);

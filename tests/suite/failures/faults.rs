@@ -63,7 +63,7 @@ async fn a_freeze() {
     let redis = Redis::start();
     let freeze = async || {
         redis.process.signal(Signal::STOP);
-        // A call that is lost with the connection may have run, and so would not be made up for.
+        // A call that is lost with the connection may have run, so weir would not charge it again.
         tokio::time::sleep(Duration::from_secs(2)).await;
     };
     assert_survives(&redis.url(), freeze, async || {
@@ -111,7 +111,8 @@ async fn a_restart_with_a_slow_load() {
         "1024",
     ];
     let redis = std::cell::RefCell::new(Redis::start_with(free_port(), &options));
-    let (url, port) = (redis.borrow().url(), redis.borrow().port);
+    let url = redis.borrow().url();
+    let port = redis.borrow().port;
     let restart = async || {
         redis
             .borrow()
@@ -189,7 +190,7 @@ async fn a_call_whose_reply_is_lost_is_not_charged_again() {
         true
     );
     until_counting(&client).await;
-    // Only now can it be told that nothing more is coming.
+    // A second charge would come late, so the count is read after a pause, through a new replica.
     let (_other, fresh) = start(&["--redis", &redis.url()]);
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(paid(&fresh, "t").await.0, Some(2));
@@ -291,7 +292,8 @@ async fn quota_use_during_an_outage_is_added_afterwards() {
 
 #[tokio::test]
 async fn quota_use_before_the_secret_was_known_is_added_too() {
-    let (redis, wire) = (Redis::start(), Wire::to(free_port()).await);
+    let redis = Redis::start();
+    let wire = Wire::to(free_port()).await;
     let (_first, client) = start(&["--redis", &redis.url()]);
     client.check("route=pay tenant=t billed=true cost=5").await;
     let (_late, late) = start(&["--redis", &wire.url()]);
@@ -315,7 +317,8 @@ async fn a_flood_does_not_switch_limits_off() {
         super::POLICY,
         &["--redis", &redis.url(), "--redis-timeout=1ms"],
     );
-    let (client, started) = (Client::of(&weir), Instant::now());
+    let client = Client::of(&weir);
+    let started = Instant::now();
     let calls = stream::iter(0..30_000)
         .map(|_| client.should_rate_limit(envoy_call([descriptor("route=browse tenant=t")])));
     let admitted = calls

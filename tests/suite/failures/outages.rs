@@ -49,7 +49,7 @@ async fn a_frozen_redis_is_not_waited_for() {
     client.get("/readyz").await;
     redis.process.signal(Signal::STOP);
     assert_each_route_follows_its_rule(&client).await;
-    // By weir's own clock, since other tests compete with this client for the cores.
+    // The waits are read from weir's metrics, since other tests compete with this client for the cores.
     assert!(client.metric("weir_store_errors_total kind=timeout").await > 0.0);
     assert_eq!(
         client
@@ -166,7 +166,8 @@ async fn each_replica_falls_back_to_its_share() {
 
 #[tokio::test]
 async fn a_replica_with_another_secret_is_unready() {
-    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    let redis = Redis::start();
+    let folder = TempDir::new().unwrap();
     let start = |name: &str, secret: &str| {
         let file = write(folder.path(), name, secret);
         Weir::start(

@@ -71,7 +71,8 @@ async fn a_unix_socket_and_a_database_number() {
 
 #[tokio::test]
 async fn the_documented_acl_user_is_enough_and_its_password_is_never_logged() {
-    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    let redis = Redis::start();
+    let folder = TempDir::new().unwrap();
     let docs = crate::support::project_file("docs/redis.md");
     let rule = docs
         .lines()
@@ -79,10 +80,8 @@ async fn the_documented_acl_user_is_enough_and_its_password_is_never_logged() {
         .unwrap()
         .replace("PASSWORD", "s3cret/@:");
     redis.run::<()>(&rule.split(' ').collect::<Vec<_>>());
-    let (url, file) = (
-        format!("redis://weir@127.0.0.1:{}", redis.port),
-        write(folder.path(), "password", "s3cret/@:\n"),
-    );
+    let url = format!("redis://weir@127.0.0.1:{}", redis.port);
+    let file = write(folder.path(), "password", "s3cret/@:\n");
     let flags = [
         "--redis",
         &url,
@@ -113,9 +112,10 @@ async fn the_documented_acl_user_is_enough_and_its_password_is_never_logged() {
 
 #[tokio::test]
 async fn tls_with_a_private_authority_and_client_certificates() {
-    let (authority, port) = (Authority::new(), free_port().to_string());
-    let ([server, server_key], [own, own_key]) =
-        (authority.issue("redis"), authority.issue("weir"));
+    let authority = Authority::new();
+    let port = free_port().to_string();
+    let [server, server_key] = authority.issue("redis");
+    let [own, own_key] = authority.issue("weir");
     let tls = [
         "--tls-port",
         &port,
@@ -126,10 +126,8 @@ async fn tls_with_a_private_authority_and_client_certificates() {
         "--tls-ca-cert-file",
         &authority.certificate,
     ];
-    let (_redis, url) = (
-        Redis::start_with(free_port(), &tls),
-        format!("rediss://127.0.0.1:{port}"),
-    );
+    let _redis = Redis::start_with(free_port(), &tls);
+    let url = format!("rediss://127.0.0.1:{port}");
     assert_counts(&[
         "--redis",
         &url,
@@ -226,14 +224,12 @@ async fn a_changed_dns_answer_is_followed() {
     let old = Redis::start();
     let _new = Redis::start_at("127.0.0.2", old.port);
     let answer = Arc::new(Mutex::new(IpAddr::from([127, 0, 0, 1])));
-    let (mut config, dns) = (
-        RedisConfig::new(
-            &format!("redis://redis.test:{}", old.port),
-            DEFAULT_MAX_KEYS,
-        )
-        .unwrap(),
-        answer.clone(),
-    );
+    let mut config = RedisConfig::new(
+        &format!("redis://redis.test:{}", old.port),
+        DEFAULT_MAX_KEYS,
+    )
+    .unwrap();
+    let dns = answer.clone();
     config.resolver = Some(Arc::new(move |_| vec![*dns.lock().unwrap()]));
     config.timeout = std::time::Duration::from_secs(5);
     let (_server, client) = replica(POLICY, settings(Backend::Redis(Box::new(config)))).await;

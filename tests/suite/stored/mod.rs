@@ -137,10 +137,8 @@ async fn redis() {
     record("redis.txt", &written);
 
     for recording in [&written, include_str!("format-1/redis.txt")] {
-        let (store, (ticket, commands)) = (
-            TestStore::new(StoreKind::Redis),
-            recording.split_once('\n').unwrap(),
-        );
+        let store = TestStore::new(StoreKind::Redis);
+        let (ticket, commands) = recording.split_once('\n').unwrap();
         let mut connection = redis::Client::open(store.redis.as_ref().unwrap().url())
             .unwrap()
             .get_connection()
@@ -167,7 +165,8 @@ async fn redis() {
 
 #[tokio::test]
 async fn state_file() {
-    let (folder, clock) = (TempDir::new().unwrap(), Clock::manual(0));
+    let folder = TempDir::new().unwrap();
+    let clock = Clock::manual(0);
     let open = |path: &Path| {
         Backend::Memory(Arc::new(
             MemoryStore::with_state_file(path, None, clock.clone(), DEFAULT_MAX_KEYS).unwrap(),
