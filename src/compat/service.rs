@@ -10,7 +10,7 @@ use super::{answer, counting, matching};
 use crate::engine::{Cause, Coverage, Invalid};
 use crate::limiter::{Deadline, Failure, Limiter};
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use crate::telemetry::{Series, Subject, SubjectNames, Tally, Timer};
+use crate::telemetry::{Series, Subject, SubjectLabels, SubjectNames, Tally, Timer};
 
 /// One worker's view of one version of the rules. It counts in the store of the limiter beside it.
 pub struct DescriptorService {
@@ -73,6 +73,9 @@ impl DescriptorService {
         let settings = &self.rules.settings;
         let view = self.limiter.store().view();
         let domain = self.rules.domain(&call.domain);
+        if domain.is_none() {
+            self.limiter.gaps().note_unknown_domain(&call.domain);
+        }
         let (mut decision, names) = matching::match_call(domain, call, view.secret);
         let counted = counting::count(
             &self.limiter,
@@ -148,13 +151,16 @@ impl DescriptorService {
 
 /// A descriptor domain has no routes or plans, and a rule's path serves as the name of its limit.
 impl SubjectNames for DescriptorRules {
-    fn names(&self, subject: &Subject) -> Option<[String; 4]> {
+    fn names(&self, subject: &Subject) -> Option<SubjectLabels<'_>> {
         let Subject::Domain { index, limit, .. } = *subject else {
             return None;
         };
         let domain = self.domain_at(index as usize)?;
         let rule = limit.and_then(|index| domain.rules.get(index as usize));
-        let path = rule.map(|rule| rule.path.clone()).unwrap_or_default();
-        Some([domain.name.clone(), String::new(), String::new(), path])
+        Some(SubjectLabels {
+            domain: &domain.name,
+            limit: rule.map_or("", |rule| &rule.path),
+            ..SubjectLabels::default()
+        })
     }
 }

@@ -16,7 +16,7 @@ use super::domain::DescriptorDomain;
 use super::mapper::Mapper;
 use super::ruleset::DescriptorRules;
 use super::settings::DescriptorSettings;
-use crate::telemetry::{Latency, Metrics};
+use crate::telemetry::{Latency, Metric, MetricSet};
 
 /// Callers choose their values, so past these bounds hits count under the name of their rule.
 const MOST_NAMES_WITH_VALUES: usize = 10_000;
@@ -248,31 +248,30 @@ impl Stats {
         lines.concat()
     }
 
-    /// Renders weir's metrics and these statistics together, in Prometheus's text form.
-    pub fn render_with(&self, metrics: &Metrics) -> String {
-        // Several StatsD names can become one series.
-        let mut series = HashMap::<_, u64>::default();
-        for (name, total) in self.totals() {
-            if let Some(mapped) = self.mapper.map(&name) {
-                *series.entry(mapped).or_default() += total;
-            }
+    /// Adds these statistics to weir's metrics, under their Prometheus names.
+    pub fn export(&self, metrics: &mut MetricSet) {
+        for (statsd_name, total) in self.totals() {
+            let Some((name, labels)) = self.mapper.map(&statsd_name) else {
+                continue;
+            };
+            let labels: Vec<_> = labels
+                .iter()
+                .map(|(key, value)| (&**key, &**value))
+                .collect();
+            let counter = Metric {
+                name: &name,
+                help: "",
+            };
+            metrics.add(counter, &labels, total);
         }
-        for ((name, labels), total) in series {
-            metrics.set_counter(name, &labels, total);
-        }
-
-        let mut response_times = Latency::default();
+        let histogram = Metric {
+            name: "ratelimit_service_response_time_seconds",
+            help: "Time to decide a call to an envoyproxy/ratelimit domain.",
+        };
+        let labels = [("grpc_method", "ShouldRateLimit")];
         for of_worker in self.response_times.lock().iter() {
-            response_times.add(&of_worker.0.lock());
+            metrics.add_times(histogram, &labels, &of_worker.0.lock());
         }
-        let mut text = metrics.render();
-        response_times.render(
-            &mut text,
-            "ratelimit_service_response_time_seconds",
-            "Time to decide a call to an envoyproxy/ratelimit domain.",
-            Some(r#"grpc_method="ShouldRateLimit""#),
-        );
-        text
     }
 }
 

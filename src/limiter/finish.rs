@@ -139,6 +139,7 @@ impl Limiter {
         } = self.consult(&self.store.view(), |context| {
             engine::prepare(context, request)
         });
+        self.gaps.note(&decision, request.domain);
         if let Some(refusal) = decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());
         }

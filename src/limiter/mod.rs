@@ -17,7 +17,7 @@ pub use sync::TENDING_PERIOD;
 use crate::engine::{self, Context, Decision, Invalid, PendingDecision, Request, Ticket};
 use crate::policy::Policy;
 use crate::store::{Group, Outcome, Store, StoreError, View};
-use crate::telemetry::{Series, Tally, Timer};
+use crate::telemetry::{Gaps, Series, Tally, Timer};
 
 /// When the caller needs its answer, if it said.
 pub type Deadline = Option<Instant>;
@@ -27,12 +27,14 @@ pub struct Limiter {
     policy: Arc<Policy>,
     store: Arc<dyn Store>,
     replica: Arc<Replica>,
+    gaps: Arc<Gaps>,
     tally: Arc<Tally>,
 }
 
 impl Limiter {
     pub fn new(policy: Arc<Policy>, store: Arc<dyn Store>, replica: Arc<Replica>) -> Self {
         Self {
+            gaps: replica.metrics.gaps_of(&policy),
             tally: replica.metrics.new_tally(policy.clone()),
             policy,
             store,
@@ -55,6 +57,10 @@ impl Limiter {
 
     pub fn replica(&self) -> &Replica {
         &self.replica
+    }
+
+    pub fn gaps(&self) -> &Gaps {
+        &self.gaps
     }
 
     /// Decides a call and charges it. If the store fails, the route's `on_failure` decides.
@@ -93,6 +99,10 @@ impl Limiter {
         started: Instant,
         deadline: Deadline,
     ) {
+        self.gaps.note(&plan.decision, request.domain);
+        if let Some(trial) = &plan.trial {
+            self.gaps.note(&trial.decision, request.domain);
+        }
         if self.charge(plan, deadline).await.is_err() {
             engine::unavailable(&mut plan.decision);
         }

@@ -1,8 +1,8 @@
 //! What all of a process's limiters share, and what outlives a change of policy.
 
 use std::io;
-use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ pub const DEFAULT_MAX_HELD: usize = 10_000;
 const MAX_NOTICES: usize = 200_000;
 
 pub struct Replica {
-    pub metrics: Metrics,
+    pub metrics: Arc<Metrics>,
     pub activity: Activity,
     /// The refused tenants, with their domains, that the store has been told of lately.
     pub(super) known_refused: Mutex<foldhash::HashSet<(String, String)>>,
@@ -39,7 +39,7 @@ impl Replica {
         let max_held = max_held.min(Semaphore::MAX_PERMITS);
 
         Ok(Self {
-            metrics: Metrics::default(),
+            metrics: Arc::default(),
             activity: Activity::default(),
             known_refused: Mutex::default(),
             overrides: ShardedLock::new(Overrides::unloaded()),

@@ -84,7 +84,7 @@ impl Server {
 
         let background = Arc::new(Background {
             control: control.clone(),
-            announcer: Announcer::new(replica.clone(), settings.webhook)?,
+            announcer: Announcer::new(replica.metrics.clone(), settings.webhook)?,
             statsd: settings.statsd.map(Mutex::new),
         });
         let monitor = ReadinessMonitor {

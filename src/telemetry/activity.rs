@@ -1,219 +1,216 @@
-//! The last minute's decisions and callers, sampled so that time and memory stay bounded.
+//! Samples the last minute's decisions and callers, in bounded time and memory.
+//!
+//! Time is cut into slices of two seconds. When a slice ends, only its leading rows are kept. While
+//! traffic is light every call is noted. Each thousand samples in a slice halve the rate of sampling,
+//! and a sample counts for all the calls that it stands for.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use super::summary::{Row, Summary, Topic};
 use crate::time::{MINUTE, Micros, SECOND};
 
-const TURN: Micros = 2 * SECOND;
-/// After so many samples in a turn, only half as many calls are sampled.
-const SAMPLES_PER_STEP: u64 = 1_000;
-/// Of each topic, in a turn and in what is shared.
-const ROWS_KEPT: usize = 200;
+const SLICE: Micros = 2 * SECOND;
+const SAMPLES_PER_HALVING: u64 = 1_000;
+const MAX_HALVINGS: u32 = 32;
 const ROWS_LOGGED: usize = 10;
-
-/// The first three are sampled apart, so that a rare refusal is not lost among passing calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Topic {
-    /// By caller.
-    Calls,
-    /// By caller and limit, as are the next two.
-    Refused,
-    WouldRefuse,
-    /// Named tenants that met a limit of their own.
-    RefusedTenant,
-    /// By route and result.
-    Decisions,
-    /// By limit: the highest figure that a call met, and not a count.
-    Utilisation,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Row {
-    pub topic: Topic,
-    pub domain: String,
-    pub subject: String,
-    pub detail: String,
-}
-
-#[derive(Default)]
-pub struct Summary(HashMap<Row, u64>);
-
-impl Summary {
-    pub fn add(&mut self, rows: impl IntoIterator<Item = (Row, u64)>) {
-        for (row, value) in rows {
-            let is_count = row.topic != Topic::Utilisation;
-            let total = self.0.entry(row).or_default();
-            *total = if is_count {
-                total.saturating_add(value)
-            } else {
-                value.max(*total)
-            };
-        }
-    }
-
-    /// Largest first.
-    pub fn of(&self, topic: Topic) -> Vec<(&Row, u64)> {
-        let mut rows: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(row, _)| row.topic == topic)
-            .map(|(row, value)| (row, *value))
-            .collect();
-        rows.sort_unstable_by_key(|(row, value)| (Reverse(*value), *row));
-        rows
-    }
-
-    /// The rows that are worth keeping.
-    pub fn leaders(&self) -> Vec<(Row, u64)> {
-        use Topic::*;
-        let topics = [
-            Calls,
-            Refused,
-            WouldRefuse,
-            RefusedTenant,
-            Decisions,
-            Utilisation,
-        ]
-        .into_iter();
-        let rows = topics.flat_map(|topic| self.of(topic).into_iter().take(ROWS_KEPT));
-        rows.map(|(row, value)| (row.clone(), value)).collect()
-    }
-
-    /// For each domain, the busiest caller's share of its calls.
-    pub fn top_shares(&self) -> HashMap<&str, f64> {
-        let mut domains = HashMap::<&str, (u64, u64)>::default();
-        for (row, &calls) in &self.0 {
-            let (busiest, total) = domains.entry(&row.domain).or_default();
-            match row.topic {
-                Topic::Calls => *busiest = calls.max(*busiest),
-                Topic::Decisions => *total += calls,
-                _ => {}
-            }
-        }
-        let share = |(busiest, total): (u64, u64)| (busiest as f64 / total.max(1) as f64).min(1.0);
-        domains
-            .into_iter()
-            .map(|(domain, calls)| (domain, share(calls)))
-            .collect()
-    }
-}
-
-/// Shared, so that it is copied outside the lock for which calls wait.
-type EndedTurn = Arc<[(Row, u64)]>;
 
 #[derive(Default)]
 pub struct Activity {
-    /// For each sampled topic, one call in two to this power is noted.
-    rarity: [AtomicU64; 3],
-    turns: Mutex<Turns>,
+    // These are sampled apart, so that a rare refusal is not lost among the calls that pass.
+    passed: Sampler,
+    refused: Sampler,
+    would_refuse: Sampler,
+    slices: Mutex<Slices>,
 }
 
 #[derive(Default)]
-struct Turns {
+struct Slices {
     current: Summary,
-    samples: [u64; 3],
-    /// Each with the time at which it ended.
-    past: VecDeque<(Micros, EndedTurn)>,
-    logged: Micros,
+    /// Oldest first.
+    ended: VecDeque<EndedSlice>,
+    refusals_logged_at: Micros,
+}
+
+#[derive(Clone)]
+struct EndedSlice {
+    ended_at: Micros,
+    /// The `Arc` lets a reader copy the rows after it has released the lock, for which calls wait.
+    leaders: Arc<[(Row, u64)]>,
 }
 
 impl Activity {
-    /// If this call is to be noted, the number of calls that it stands for.
+    /// Draws lots for a call. If it is to be noted, returns the number of calls that it stands for.
+    ///
+    /// `topic` is `Refused` or `WouldRefuse` if the call was or would be refused, and else `Calls`.
     pub fn draw(&self, topic: Topic) -> Option<u64> {
-        let weight = 1
-            << self
-                .rarity
-                .get(topic as usize)?
-                .load(Ordering::Relaxed)
-                .min(32);
-        (fastrand::u64(..weight) == 0).then_some(weight)
+        self.sampler(topic).draw()
     }
 
+    /// Notes the rows of a call that was drawn under this topic.
     pub fn note(&self, drawn: Topic, rows: Vec<(Row, u64)>) {
-        let mut turns = self.turns.lock();
-        turns.current.add(rows);
-        if let Some((samples, rarity)) = turns
-            .samples
-            .iter_mut()
-            .zip(&self.rarity)
-            .nth(drawn as usize)
-        {
-            *samples += 1;
-            rarity.fetch_add(
-                u64::from(samples.is_multiple_of(SAMPLES_PER_STEP)),
-                Ordering::Relaxed,
-            );
-        }
+        self.slices.lock().current.add(rows);
+        self.sampler(drawn).count_sample();
     }
 
+    /// The last minute.
     pub fn summary(&self) -> Summary {
-        let (past, current) = {
-            let turns = self.turns.lock();
-            (turns.past.clone(), turns.current.0.clone())
-        };
-        let mut summary = Summary(current);
-        summary.add(past.iter().flat_map(|(_, rows)| rows.iter().cloned()));
+        let slices = self.slices.lock();
+        let mut summary = slices.current.clone();
+        let ended = slices.ended.clone();
+        drop(slices);
+        for slice in ended {
+            summary.add(slice.leaders.iter().cloned());
+        }
         summary
     }
 
-    /// Ends the turn if that is due, and then returns the last minute.
+    /// Starts the next slice if that is due, and then returns the last minute.
     pub fn turn(&self, now: Micros) -> Option<Summary> {
-        let mut turns = self.turns.lock();
-        if turns
-            .past
-            .back()
-            .is_some_and(|(ended, _)| now.abs_diff(*ended) < TURN)
+        // The leaders are picked outside the lock, because sorting takes a while.
+        let leaders = self.take_due_slice(now)?.leaders();
+        let has_refusals = leaders
+            .iter()
+            .any(|(row, _)| matches!(row.topic, Topic::Refused | Topic::WouldRefuse));
+
+        let mut slices = self.slices.lock();
+        slices
+            .ended
+            .retain(|slice| now.abs_diff(slice.ended_at) < MINUTE);
+        slices.ended.push_back(EndedSlice {
+            ended_at: now,
+            leaders: leaders.into(),
+        });
+        let is_log_due = has_refusals && now.abs_diff(slices.refusals_logged_at) >= MINUTE;
+        if is_log_due {
+            slices.refusals_logged_at = now;
+        }
+        drop(slices);
+
+        let summary = self.summary();
+        if is_log_due {
+            log_leaders(&summary, Topic::Refused, "refused");
+            log_leaders(&summary, Topic::WouldRefuse, "would refuse");
+        }
+        Some(summary)
+    }
+
+    fn take_due_slice(&self, now: Micros) -> Option<Summary> {
+        let mut slices = self.slices.lock();
+        // The difference is absolute so that slices go on ending after the clock has stepped back.
+        if let Some(last) = slices.ended.back()
+            && now.abs_diff(last.ended_at) < SLICE
         {
             return None;
         }
-        for (samples, rarity) in std::mem::take(&mut turns.samples)
-            .into_iter()
-            .zip(&self.rarity)
-        {
-            // A burst must not blind the turns after it.
-            let steps = SAMPLES_PER_STEP
-                .ilog2()
-                .saturating_sub(samples.max(1).ilog2());
-            rarity.store(
-                rarity.load(Ordering::Relaxed).saturating_sub(steps.into()),
-                Ordering::Relaxed,
-            );
+        for sampler in [&self.passed, &self.refused, &self.would_refuse] {
+            sampler.start_slice();
         }
-        let ended = std::mem::take(&mut turns.current);
-        drop(turns);
+        Some(std::mem::take(&mut slices.current))
+    }
 
-        let kept = ended.leaders();
-        let mut turns = self.turns.lock();
-        let has_refusals = kept
-            .iter()
-            .any(|(row, _)| matches!(row.topic, Topic::Refused | Topic::WouldRefuse));
-        let logs = has_refusals && now.abs_diff(turns.logged) >= MINUTE;
-        turns.logged = if logs { now } else { turns.logged };
-        turns
-            .past
-            .retain(|(ended, _)| now.abs_diff(*ended) < MINUTE);
-        turns.past.push_back((now, kept.into()));
-        drop(turns);
-
-        let summary = self.summary();
-        for (topic, what) in [
-            (Topic::Refused, "refused"),
-            (Topic::WouldRefuse, "would refuse"),
-        ]
-        .into_iter()
-        .filter(|_| logs)
-        {
-            for (row, calls) in summary.of(topic).into_iter().take(ROWS_LOGGED) {
-                tracing::info!(target: "refusals", domain = row.domain, caller = row.subject, limit = row.detail, calls, "{what}");
-            }
+    fn sampler(&self, topic: Topic) -> &Sampler {
+        match topic {
+            Topic::Calls | Topic::Decisions | Topic::Utilisation => &self.passed,
+            Topic::Refused | Topic::RefusedTenant => &self.refused,
+            Topic::WouldRefuse => &self.would_refuse,
         }
-        Some(summary)
+    }
+}
+
+fn log_leaders(summary: &Summary, topic: Topic, message: &str) {
+    for (row, calls) in summary.of(topic).into_iter().take(ROWS_LOGGED) {
+        tracing::info!(
+            target: "refusals",
+            domain = row.domain,
+            caller = row.subject,
+            limit = row.detail,
+            calls,
+            "{message}"
+        );
+    }
+}
+
+/// Picks the calls to note, more rarely the more there are.
+#[derive(Default)]
+struct Sampler {
+    /// One call in two to this power is noted.
+    halvings: AtomicU32,
+    samples_in_slice: Mutex<u64>,
+}
+
+impl Sampler {
+    fn draw(&self) -> Option<u64> {
+        let halvings = self.halvings.load(Ordering::Relaxed).min(MAX_HALVINGS);
+        let weight = 1 << halvings;
+        (fastrand::u64(..weight) == 0).then_some(weight)
+    }
+
+    fn count_sample(&self) {
+        let mut samples = self.samples_in_slice.lock();
+        *samples += 1;
+        if samples.is_multiple_of(SAMPLES_PER_HALVING) {
+            self.halvings.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Doubles the rate for each time that the last slice's samples could have been doubled. Without
+    /// that, sampling would stay rare after a burst, and miss the light traffic that follows.
+    fn start_slice(&self) {
+        let mut samples = self.samples_in_slice.lock();
+        let taken = std::mem::take(&mut *samples).max(1);
+        let doublings = SAMPLES_PER_HALVING.ilog2().saturating_sub(taken.ilog2());
+        let halvings = self.halvings.load(Ordering::Relaxed);
+        self.halvings
+            .store(halvings.saturating_sub(doublings), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Makes one call, and returns whether it was noted.
+    fn call(activity: &Activity, topic: Topic) -> bool {
+        let Some(weight) = activity.draw(topic) else {
+            return false;
+        };
+        let row = Row {
+            topic,
+            domain: "api".into(),
+            subject: "acme".into(),
+            detail: String::new(),
+        };
+        activity.note(topic, vec![(row, weight)]);
+        true
+    }
+
+    #[test]
+    fn a_burst_is_estimated_from_few_samples_and_hides_nothing_else() {
+        fastrand::seed(1);
+        let activity = Activity::default();
+        let samples = (0..100_000).filter(|_| call(&activity, Topic::Calls));
+        assert!(samples.count() < 8_000);
+        let estimate = activity.summary().of(Topic::Calls)[0].1;
+        assert!((90_000..110_000).contains(&estimate), "{estimate}");
+        assert_eq!(activity.draw(Topic::Refused), Some(1));
+
+        activity.turn(SLICE);
+        activity.turn(2 * SLICE);
+        assert_eq!(activity.draw(Topic::Calls), Some(1));
+    }
+
+    #[test]
+    fn a_call_is_kept_for_a_minute() {
+        let activity = Activity::default();
+        call(&activity, Topic::Calls);
+        let rows_at = |now| Some(activity.turn(now)?.of(Topic::Calls).len());
+        assert_eq!(rows_at(SLICE), Some(1));
+        assert_eq!(rows_at(SLICE + SECOND), None, "no slice is due");
+        assert_eq!(rows_at(MINUTE), Some(1));
+        assert_eq!(rows_at(MINUTE + SLICE), Some(0));
     }
 }

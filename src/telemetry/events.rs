@@ -1,4 +1,4 @@
-//! Announces events in the log and to a webhook.
+//! Announces events in the log, and delivers them to the operator's webhook.
 
 use std::io;
 use std::sync::Arc;
@@ -6,52 +6,33 @@ use std::time::Duration;
 
 use reqwest::Url;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::limiter::Replica;
+use super::metrics::Metrics;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Before each attempt.
-const PAUSES: [u64; 5] = [0, 1, 4, 15, 60];
+/// The wait before each attempt to deliver an event.
+const SECONDS_BEFORE_ATTEMPTS: [u64; 5] = [0, 1, 4, 15, 60];
+/// With this many events waiting, further ones are given up at once.
 const MAX_PENDING: u32 = 10_000;
 const MAX_SENDING: usize = 8;
 
 pub struct Announcer {
-    replica: Arc<Replica>,
+    metrics: Arc<Metrics>,
     webhook: Option<Arc<Webhook>>,
 }
 
-struct Webhook {
-    client: reqwest::Client,
-    url: Url,
-    pending: Arc<Semaphore>,
-    sending: Semaphore,
-}
-
 impl Announcer {
-    pub fn new(replica: Arc<Replica>, webhook: Option<Url>) -> io::Result<Self> {
-        let webhook = webhook.map(|url| {
-            let client = reqwest::Client::builder()
-                .timeout(ATTEMPT_TIMEOUT)
-                .build()
-                .map_err(io::Error::other)?;
-            let (pending, sending) = (
-                Semaphore::new(MAX_PENDING as usize),
-                Semaphore::new(MAX_SENDING),
-            );
-            io::Result::Ok(Arc::new(Webhook {
-                client,
-                url,
-                pending: Arc::new(pending),
-                sending,
-            }))
-        });
+    pub fn new(metrics: Arc<Metrics>, webhook: Option<Url>) -> io::Result<Self> {
+        let webhook = webhook.map(Webhook::new).transpose()?;
         Ok(Self {
-            replica,
-            webhook: webhook.transpose()?,
+            metrics,
+            webhook: webhook.map(Arc::new),
         })
     }
 
+    /// Logs the event at once, and delivers it in the background.
     pub fn announce(&self, event: &impl Serialize) {
         let Ok(mut event) = serde_json::to_value(event) else {
             return;
@@ -59,56 +40,78 @@ impl Announcer {
         // A retry may repeat a delivery, and the id lets the receiver tell.
         event["id"] = format!("{:016x}", getrandom::u64().unwrap_or_default()).into();
         tracing::info!(%event, "event");
-        self.replica.metrics.event("announced");
+        self.metrics.event("announced");
 
         let Some(webhook) = self.webhook.clone() else {
             return;
         };
-        let (place, replica) = (
-            webhook.pending.clone().try_acquire_owned(),
-            self.replica.clone(),
-        );
+        let Ok(pending) = webhook.pending.clone().try_acquire_owned() else {
+            self.metrics.event("undelivered");
+            return;
+        };
+        let metrics = self.metrics.clone();
         tokio::spawn(async move {
-            let delivered = place.is_ok() && webhook.deliver(&event).await;
-            replica.metrics.event(if delivered {
-                "delivered"
+            if webhook.deliver(&event).await {
+                metrics.event("delivered");
             } else {
-                "undelivered"
-            });
-            drop(place);
+                metrics.event("undelivered");
+            }
+            drop(pending);
         });
     }
 
-    /// Gives deliveries that are under way a moment to end.
+    /// Waits a moment for the deliveries that are under way, before the process ends.
     pub async fn settle(&self) {
         if let Some(webhook) = &self.webhook {
-            let _ =
-                tokio::time::timeout(ATTEMPT_TIMEOUT, webhook.pending.acquire_many(MAX_PENDING))
-                    .await;
+            let none_pending = webhook.pending.acquire_many(MAX_PENDING);
+            // Whatever is still pending after the timeout is lost.
+            let _ = tokio::time::timeout(ATTEMPT_TIMEOUT, none_pending).await;
         }
     }
 }
 
+struct Webhook {
+    client: reqwest::Client,
+    url: Url,
+    /// An event holds a permit until it is delivered or given up.
+    pending: Arc<Semaphore>,
+    /// An attempt holds a permit while it is on the wire.
+    sending: Semaphore,
+}
+
 impl Webhook {
-    async fn deliver(&self, event: &serde_json::Value) -> bool {
-        for pause in PAUSES {
-            tokio::time::sleep(Duration::from_secs(pause)).await;
-            let _turn = self.sending.acquire().await;
-            match self
-                .client
-                .post(self.url.clone())
-                .json(event)
-                .send()
-                .await
-                .and_then(|answer| answer.error_for_status())
-            {
-                Ok(_) => return true,
-                // The URL is often the webhook's only secret.
-                Err(error) => {
-                    tracing::warn!(error = %error.without_url(), "the webhook did not take an event")
-                }
-            }
+    fn new(url: Url) -> io::Result<Self> {
+        let client = reqwest::Client::builder().timeout(ATTEMPT_TIMEOUT).build();
+        Ok(Self {
+            client: client.map_err(io::Error::other)?,
+            url,
+            pending: Arc::new(Semaphore::new(MAX_PENDING as usize)),
+            sending: Semaphore::new(MAX_SENDING),
+        })
+    }
+
+    /// Returns whether any attempt succeeded.
+    async fn deliver(&self, event: &Value) -> bool {
+        for seconds in SECONDS_BEFORE_ATTEMPTS {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            let Err(error) = self.attempt(event).await else {
+                return true;
+            };
+            // The URL is left out of the log, because it is often the webhook's only secret.
+            tracing::warn!(error = %error.without_url(), "the webhook did not take an event");
         }
         false
+    }
+
+    async fn attempt(&self, event: &Value) -> reqwest::Result<()> {
+        let _sending = self.sending.acquire().await;
+        let response = self
+            .client
+            .post(self.url.clone())
+            .json(event)
+            .send()
+            .await?;
+        response.error_for_status()?;
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
-//! Logs go to standard error.
+//! Sets up logging, which goes to standard error.
 
+use std::error::Error;
 use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
@@ -11,16 +12,16 @@ pub enum LogFormat {
     Json,
 }
 
-/// `filter` is a level such as `info`, or a `tracing` filter. Operators' changes are always logged.
+/// `filter` is a level such as `info`, or a `tracing` filter. Operators' changes are logged at any
+/// level, under the target `audit`.
 pub fn start_logging(filter: &str, format: LogFormat) -> io::Result<()> {
-    // The library would take a misspelt level for a target, and so log nothing.
-    if let Some(word) = filter
-        .split(',')
-        .find(|part| !part.contains('=') && part.trim().parse::<LevelFilter>().is_err())
-    {
-        return Err(io::Error::other(format!(
-            "--log: `{word}` is not error, warn, info or debug"
-        )));
+    // `tracing` would take a misspelt level for the name of a target, and then log nothing else.
+    for directive in filter.split(',') {
+        if !directive.contains('=') && directive.trim().parse::<LevelFilter>().is_err() {
+            return Err(io::Error::other(format!(
+                "--log: `{directive}` is not error, warn, info or debug"
+            )));
+        }
     }
     let filter = EnvFilter::try_new(format!("audit=info,{filter}")).map_err(io::Error::other)?;
     let logs = tracing_subscriber::fmt()
@@ -36,7 +37,10 @@ pub fn start_logging(filter: &str, format: LogFormat) -> io::Result<()> {
     started.map_err(io::Error::other)
 }
 
-/// Transport errors say what happened only at the end of their chain.
-pub fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+/// The innermost error's message. An HTTP or gRPC client's own says little more than that it failed.
+pub fn root_cause(error: &dyn Error) -> String {
+    match error.source() {
+        Some(source) => root_cause(source),
+        None => error.to_string(),
+    }
 }

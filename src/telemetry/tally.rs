@@ -1,5 +1,4 @@
-//! What one limiter has counted since the last scrape. Each worker has its own limiter, so counting
-//! a call touches nothing that another core writes to.
+//! What one worker has counted since the last scrape. Only a scrape ever contends for its lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,24 +6,31 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::catalogue::{DECISION_DURATION, STORE_DURATION};
 use super::latency::Latency;
+use super::metric_set::MetricSet;
 use super::series::{Series, SubjectNames};
 
-/// In the order of the histograms in metrics.rs.
 #[derive(Clone, Copy)]
 pub enum Timer {
+    /// The time to decide a call.
     Decision,
+    /// The part of it that was spent waiting for the store.
     Store,
 }
-
-/// One for each [`Timer`].
-pub(super) type Latencies = [Latency; 2];
 
 /// The alignment keeps two workers' tallies off one cache line.
 #[repr(align(128))]
 pub struct Tally {
     names: Arc<dyn SubjectNames>,
-    counts: Mutex<(HashMap<Series, u64>, Latencies)>,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    calls: HashMap<Series, u64>,
+    decision_times: Latency,
+    store_times: Latency,
 }
 
 impl Tally {
@@ -36,22 +42,24 @@ impl Tally {
     }
 
     pub fn count(&self, series: Series) {
-        *self.counts.lock().0.entry(series).or_default() += 1;
+        *self.counts.lock().calls.entry(series).or_default() += 1;
     }
 
     pub fn time(&self, timer: Timer, took: Duration) {
-        self.counts.lock().1[timer as usize].record(took);
+        let mut counts = self.counts.lock();
+        match timer {
+            Timer::Decision => counts.decision_times.record(took),
+            Timer::Store => counts.store_times.record(took),
+        }
     }
 
-    /// Moves the counts to the current recorder, and the times to `totals`.
-    pub(super) fn export(&self, totals: &mut Latencies) {
-        let (counts, times) = std::mem::take(&mut *self.counts.lock());
-        counts
-            .iter()
-            .for_each(|(series, calls)| series.export(*calls, &*self.names));
-        totals
-            .iter_mut()
-            .zip(&times)
-            .for_each(|(total, own)| total.add(own));
+    /// Adds the counts to `totals`, and starts again from zero.
+    pub(super) fn move_into(&self, totals: &mut MetricSet) {
+        let counts = std::mem::take(&mut *self.counts.lock());
+        for (series, calls) in counts.calls {
+            series.export(calls, &*self.names, totals);
+        }
+        totals.add_times(DECISION_DURATION, &[], &counts.decision_times);
+        totals.add_times(STORE_DURATION, &[], &counts.store_times);
     }
 }

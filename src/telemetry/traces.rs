@@ -1,5 +1,6 @@
-//! A span for each call whose caller is tracing it, sent over OTLP.
+//! Sends a span over OTLP for each call whose caller is tracing it.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::OnceLock;
 
@@ -15,9 +16,10 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use crate::engine::Decision;
 
+/// Empty unless tracing is on.
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
-/// Shutting the provider down sends the spans that are left.
+/// Turns tracing on. Shut the provider down at exit, to send the spans that are left.
 pub fn start_tracing(mut collector: reqwest::Url) -> io::Result<SdkTracerProvider> {
     if collector.path() == "/" {
         collector.set_path("/v1/traces");
@@ -36,65 +38,53 @@ pub fn start_tracing(mut collector: reqwest::Url) -> io::Result<SdkTracerProvide
     Ok(provider)
 }
 
+/// Serves a request, inside a span if the request carries a sampled trace.
 pub fn traced<B, F: Future, S: FnOnce(http::Request<B>) -> F>(
-    call: http::Request<B>,
+    request: http::Request<B>,
     serve: S,
 ) -> impl Future<Output = F::Output> + use<B, F, S> {
-    match TRACER
-        .get()
-        .and_then(|tracer| continued(tracer, call.headers()))
-    {
-        None => Either::Left(serve(call)),
-        Some(context) => Either::Right(serve(call).with_context(context)),
+    match start_span(request.headers()) {
+        None => Either::Left(serve(request)),
+        Some(context) => Either::Right(serve(request).with_context(context)),
     }
 }
 
-fn continued(tracer: &SdkTracer, headers: &http::HeaderMap) -> Option<Context> {
-    let text = |name: &str| {
-        Some((
-            name.to_owned(),
-            headers.get(name)?.to_str().ok()?.to_owned(),
-        ))
-    };
-    let carried: std::collections::HashMap<_, _> = [text("traceparent")?]
-        .into_iter()
-        .chain(text("tracestate"))
-        .collect();
-    let parent = TraceContextPropagator::new().extract(&carried);
-    let is_sampled = parent.span().span_context().is_sampled();
-    is_sampled.then(|| {
-        parent.with_span(
-            tracer
-                .span_builder("weir")
-                .with_kind(SpanKind::Server)
-                .start_with_context(tracer, &parent),
-        )
-    })
+fn start_span(headers: &http::HeaderMap) -> Option<Context> {
+    let tracer = TRACER.get()?;
+    let header = |name| Some(headers.get(name)?.to_str().ok()?.to_owned());
+    let mut trace_headers = HashMap::from([("traceparent".to_owned(), header("traceparent")?)]);
+    if let Some(state) = header("tracestate") {
+        trace_headers.insert("tracestate".to_owned(), state);
+    }
+    let parent = TraceContextPropagator::new().extract(&trace_headers);
+    if !parent.span().span_context().is_sampled() {
+        return None;
+    }
+    let span = tracer
+        .span_builder("weir")
+        .with_kind(SpanKind::Server)
+        .start_with_context(tracer, &parent);
+    Some(parent.with_span(span))
 }
 
-/// Names from the policy only, never a caller's text.
+/// Adds a decision to the current span. It adds only names from the policy, never a caller's text.
 pub fn describe_span(decision: &Decision) {
     if TRACER.get().is_none() {
         return;
     }
-    let refusal = decision.refusal.as_ref();
-    let texts = [
+    let limit = decision.refusal.as_ref().and_then(|refusal| refusal.limit);
+    let names = [
         ("weir.domain", decision.domain.map(|domain| &*domain.name)),
         ("weir.route", decision.route.map(|route| &*route.name)),
         ("weir.result", Some(decision.result())),
-        (
-            "weir.limit",
-            refusal
-                .and_then(|refusal| refusal.limit)
-                .map(|limit| &*limit.name),
-        ),
+        ("weir.limit", limit.map(|limit| &*limit.name)),
     ];
     get_active_span(|span| {
-        span.set_attributes(
-            texts
-                .into_iter()
-                .filter_map(|(key, text)| Some(KeyValue::new(key, text?.to_owned()))),
-        );
+        for (key, name) in names {
+            if let Some(name) = name {
+                span.set_attribute(KeyValue::new(key, name.to_owned()));
+            }
+        }
         span.set_attribute(KeyValue::new("weir.degraded", decision.degraded));
     });
 }

@@ -6,6 +6,7 @@ use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+use crate::api::http::problem::Problem;
 use crate::api::live::Live;
 
 pub(super) async fn status(State(live): State<Live>) -> Json<Value> {
@@ -27,11 +28,12 @@ pub(super) async fn domains(State(live): State<Live>) -> Json<Value> {
     Json(json!({ "domains": names }))
 }
 
-pub(super) async fn metrics(State(live): State<Live>) -> impl IntoResponse {
+pub(super) async fn metrics(State(live): State<Live>) -> Result<impl IntoResponse, Problem> {
     let deciders = live.deciders();
-    let metrics = &deciders.limiter.replica().metrics;
-    let text = deciders.descriptors.stats().render_with(metrics);
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+    let mut metrics = deciders.limiter.replica().metrics.collect();
+    deciders.descriptors.stats().export(&mut metrics);
+    let text = metrics.into_text().map_err(Problem::internal)?;
+    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
 
 /// envoyproxy/ratelimit's page `/rlconfig`.

@@ -24,8 +24,13 @@ pub(super) async fn forward_auth(
     let limiter = live.limiter();
     let (head, _) = forwarded.into_parts();
     let headers = &head.headers;
-    let domain = limiter.policy().find_domain(&domain_name);
-    let domain = domain.map_err(Problem::not_found)?;
+    let domain = match limiter.policy().find_domain(&domain_name) {
+        Ok(domain) => domain,
+        Err(cause) => {
+            limiter.gaps().note_unknown_domain(domain_name.as_bytes());
+            return Err(Problem::not_found(cause));
+        }
+    };
     let hops: Vec<_> = values(headers, FORWARDED_FOR).collect();
     let hops = hops.join(&b',');
     let is_complete = headers.contains_key(FORWARDED_METHOD)

@@ -1,4 +1,4 @@
-//! The page that shows the last minute of all replicas.
+//! The page that shows the last minute of all replicas, and the gaps in this replica's policy.
 
 use axum::extract::State;
 use axum::response::IntoResponse;
@@ -24,7 +24,11 @@ pub(in crate::api::admin) async fn live_page(State(live): State<Live>) -> impl I
     };
     let by_route = ["domain", "route", "result", "calls"];
     let by_caller = ["domain", "caller", "limit", "calls"];
-    let shown_unless_empty = [utilisation(&summary)];
+    let shown_unless_empty = [
+        utilisation(&summary),
+        never_applied(&limiter),
+        unknown_domains(&limiter),
+    ];
     let content = html! {
         section.wide.figures {
             (call_totals(&summary))
@@ -106,4 +110,23 @@ fn utilisation(summary: &Summary) -> Table {
     }
     let headings = ["domain", "limit", "highest %", "refused"];
     Table::new("Reported utilisation", headings, rows)
+}
+
+/// The policy page has them all, if there are more than fit here.
+fn never_applied(limiter: &Limiter) -> Table {
+    let mut rows = Vec::new();
+    for domain in limiter.policy().domains() {
+        for limit in domain.limits() {
+            if rows.len() < ROWS_SHOWN && !limiter.gaps().has_applied(domain, limit) {
+                rows.push([(&domain.name).into(), (&limit.name).into()]);
+            }
+        }
+    }
+    Table::new("Never applied on this replica", ["domain", "limit"], rows)
+}
+
+fn unknown_domains(limiter: &Limiter) -> Table {
+    let calls_by_name = limiter.gaps().unknown_domains().into_iter();
+    let rows = calls_by_name.map(|(name, calls)| [(&name).into(), calls.into()]);
+    Table::new("Unknown domains on this replica", ["domain", "calls"], rows)
 }

@@ -8,13 +8,14 @@ use super::frame::page;
 use crate::api::live::Live;
 use crate::console::Table;
 use crate::policy::Domain;
+use crate::telemetry::Gaps;
 
 pub(in crate::api::admin) async fn policy_page(State(live): State<Live>) -> Html<String> {
     let deciders = live.deciders();
     let limiter = &deciders.limiter;
     let content = html! {
         @for domain in limiter.policy().domains() {
-            (limits(domain))
+            (limits(domain, limiter.gaps()))
             (routes(domain))
         }
         @for domain in deciders.descriptors.rules().domains() {
@@ -27,18 +28,24 @@ pub(in crate::api::admin) async fn policy_page(State(live): State<Live>) -> Html
     page(limiter, "policy", content)
 }
 
-fn limits(domain: &Domain) -> Table {
+fn limits(domain: &Domain, gaps: &Gaps) -> Table {
     let rows = domain.limits().map(|limit| {
         let per: Vec<_> = limit.per.iter().map(|id| domain.schema.name(*id)).collect();
+        let applied = if gaps.has_applied(domain, limit) {
+            "yes"
+        } else {
+            "never"
+        };
         [
             (&limit.name).into(),
             (&per.join(", ")).into(),
             (&limit.allowance).into(),
             limit.mode.name().into(),
+            applied.into(),
         ]
     });
     let title = format!("Limits of {}", domain.name);
-    Table::new(title, ["limit", "per", "allows", "mode"], rows)
+    Table::new(title, ["limit", "per", "allows", "mode", "applied"], rows)
 }
 
 fn routes(domain: &Domain) -> Table {
