@@ -150,7 +150,7 @@ async fn ask(client: &Client, call: &RateLimitRequest, as_json: bool) -> String 
             .should_rate_limit(call.clone())
             .await
         {
-            Ok(response) => format!("{:?}", response.into_inner()),
+            Ok(response) => serde_json::json!(response.into_inner()).to_string(),
             Err(status) => format!("{:?} {}", status.code(), status.message()),
         }
     };

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use prost_types::{Struct, Value};
+use pbjson_types::{Struct, Value};
 use tonic::Status;
 
 use super::live::Deciders;

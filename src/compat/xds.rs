@@ -241,7 +241,7 @@ fn written(descriptors: &[RateLimitDescriptor]) -> Vec<Value> {
             "shadow_mode": node.shadow_mode,
             "detailed_metric": node.detailed_metric,
             "quota_mode": node.quota_mode,
-            "metadata": node.metadata.as_ref().map(structs::to_json),
+            "metadata": serde_json::to_value(&node.metadata).ok(),
         })
     });
     nodes.collect()

@@ -37,7 +37,7 @@ impl From<CountedStatus<'_>> for DescriptorStatus {
             }),
             limit_remaining: status.remaining,
             // Envoy cuts fractions off, which would send the client back too early.
-            duration_until_reset: Some(prost_types::Duration {
+            duration_until_reset: Some(pbjson_types::Duration {
                 seconds: whole_seconds(status.reset) as i64,
                 nanos: 0,
             }),

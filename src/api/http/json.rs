@@ -1,231 +1,162 @@
-//! `POST /json`: `ShouldRateLimit` in proto3's JSON form, as envoyproxy/ratelimit offers it.
+//! `POST /json`, which is `ShouldRateLimit` in proto3's JSON form, as envoyproxy/ratelimit offers it.
+//!
+//! build.rs generates the mapping. This file adds the few rules of proto3's JSON that the generated
+//! code lacks.
 
-use std::borrow::Cow;
+use std::io::{self, Write};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use bytes::Bytes;
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
+use http::header::CONTENT_TYPE;
+use serde::Serialize;
+use serde_json::ser::Formatter;
+use serde_json::{Serializer, Value};
 
 use super::input;
 use super::problem::Problem;
 use crate::api::envoy;
 use crate::api::live::Live;
-use crate::proto::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use crate::proto::envoy::extensions::common::ratelimit::v3::rate_limit_descriptor::{
-    Entry, RateLimitOverride,
-};
-use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
+use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::Code;
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
-use crate::protocol::{TimeUnit, structs};
 
-pub async fn should_rate_limit(State(live): State<Live>, call: Body) -> Result<Response, Problem> {
-    let (deciders, call) = (
-        live.deciders(),
-        input::parse::<Call>(&input::read(call).await?)?,
-    );
-    let response = envoy::answer(
-        &deciders,
-        &call.try_into().map_err(Problem::bad_request)?,
-        None,
-    )
-    .await?;
-    let status = if response.overall_code() == Code::Ok {
-        StatusCode::OK
-    } else {
-        StatusCode::TOO_MANY_REQUESTS
+pub(super) async fn should_rate_limit(
+    State(live): State<Live>,
+    body: Body,
+) -> Result<Response, Problem> {
+    let deciders = live.deciders();
+    let json = input::read(body).await?;
+    let request = parse_request(&json).map_err(Problem::bad_request)?;
+    let response = envoy::answer(&deciders, &request, None).await?;
+    let status = match response.overall_code() {
+        Code::Ok => StatusCode::OK,
+        Code::OverLimit | Code::Unknown => StatusCode::TOO_MANY_REQUESTS,
     };
-    Ok((status, Json(Answer::from(&response))).into_response())
+    let json = write_response(&response).map_err(Problem::internal)?;
+    Ok((status, [(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-/// Any field may be null or missing, and has two spellings.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Call {
-    domain: Option<Bytes>,
-    descriptors: Option<Vec<CallDescriptor>>,
-    #[serde(alias = "hitsAddend")]
-    hits_addend: Option<Number>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CallDescriptor {
-    entries: Option<Vec<CallEntry>>,
-    limit: Option<CallLimit>,
-    #[serde(alias = "hitsAddend")]
-    hits_addend: Option<Number>,
-    #[serde(alias = "isNegativeHits")]
-    is_negative_hits: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CallEntry {
-    key: Option<Bytes>,
-    value: Option<Bytes>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CallLimit {
-    #[serde(alias = "requestsPerUnit")]
-    requests_per_unit: Option<Number>,
-    unit: Option<Number>,
-    #[serde(alias = "unitMultiplier")]
-    unit_multiplier: Option<Number>,
-}
-
-/// A number may be in quotes, and an enum may be a name.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a whole number of 0 or more")]
-enum Number {
-    Bare(u64),
-    Text(String),
-}
-
-fn number<T: TryFrom<u64>>(written: Option<Number>) -> Result<Option<T>, &'static str> {
-    let read = |written| match written {
-        Number::Bare(number) => Some(number),
-        Number::Text(text) => text.parse().ok(),
+/// Any field may be null, which means the same as leaving it out. The generated code refuses most
+/// nulls, so a request that it refuses is tried again without them.
+fn parse_request(json: &[u8]) -> serde_json::Result<RateLimitRequest> {
+    let error = match serde_json::from_slice(json) {
+        Ok(request) => return Ok(request),
+        Err(error) => error,
     };
-    written
-        .map(|written| {
-            read(written)
-                .and_then(|number| number.try_into().ok())
-                .ok_or("a number is malformed or too large")
-        })
-        .transpose()
+    let mut request: Value = serde_json::from_slice(json)?;
+    if remove_null_fields(&mut request) == 0 {
+        return Err(error);
+    }
+    serde_json::from_value(request)
 }
 
-impl TryFrom<Call> for RateLimitRequest {
-    type Error = &'static str;
+/// Returns how many there were, at any depth.
+fn remove_null_fields(value: &mut Value) -> usize {
+    let mut removed = 0;
+    match value {
+        Value::Object(fields) => {
+            removed += fields.values().filter(|field| field.is_null()).count();
+            fields.retain(|_, field| !field.is_null());
+            for field in fields.values_mut() {
+                removed += remove_null_fields(field);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                removed += remove_null_fields(item);
+            }
+        }
+        _ => {}
+    }
+    removed
+}
 
-    fn try_from(call: Call) -> Result<Self, Self::Error> {
-        let descriptors = call.descriptors.into_iter().flatten().map(|descriptor| {
-            let entries = descriptor.entries.into_iter().flatten();
-            Ok(RateLimitDescriptor {
-                entries: entries
-                    .map(|entry| Entry {
-                        key: entry.key.unwrap_or_default(),
-                        value: entry.value.unwrap_or_default(),
-                    })
-                    .collect(),
-                limit: descriptor.limit.map(own_limit).transpose()?,
-                hits_addend: number(descriptor.hits_addend)?,
-                is_negative_hits: descriptor.is_negative_hits.unwrap_or_default(),
-            })
+fn write_response(response: &RateLimitResponse) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(512);
+    response.serialize(&mut Serializer::with_formatter(&mut json, ProtoFormatter))?;
+    Ok(json)
+}
+
+struct ProtoFormatter;
+
+impl Formatter for ProtoFormatter {
+    /// Only the strings that build.rs made into bytes come here. Real bytes are base64 by now.
+    fn write_byte_array<W: ?Sized + Write>(&mut self, out: &mut W, text: &[u8]) -> io::Result<()> {
+        Ok(serde_json::to_writer(out, &String::from_utf8_lossy(text))?)
+    }
+
+    /// Every number in metadata is a float. A whole one is written as `1`, and not as `1.0`.
+    fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, number: f64) -> io::Result<()> {
+        write!(out, "{number}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(json: &str) -> serde_json::Result<RateLimitRequest> {
+        parse_request(json.as_bytes())
+    }
+
+    #[test]
+    fn a_request_has_many_spellings() {
+        let plain = parse(
+            r#"{"domain":"api","hits_addend":2,"descriptors":[{"entries":[{"key":"a"}],
+                "hits_addend":0,"limit":{"requests_per_unit":5,"unit":7,"unit_multiplier":3}}]}"#,
+        );
+        let other = parse(
+            r#"{"domain":"api","hitsAddend":"2","descriptors":[{"entries":[{"key":"a","value":null}],
+                "hitsAddend":"0","isNegativeHits":null,
+                "limit":{"requestsPerUnit":"5","unit":"WEEK","unitMultiplier":"3"}}]}"#,
+        );
+        let plain = plain.unwrap();
+        assert_eq!(plain.descriptors[0].hits_addend, Some(0));
+        assert_eq!(plain, other.unwrap());
+        let empty = parse(r#"{"domain":null,"descriptors":null,"hitsAddend":null}"#);
+        assert_eq!(empty.unwrap(), RateLimitRequest::default());
+    }
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_taken() {
+        let request = parse(r#"{"domain":"\udcff"}"#).unwrap();
+        assert_eq!(request.domain, b"\xed\xb3\xbf"[..]);
+    }
+
+    #[test]
+    fn an_error_names_its_cause() {
+        let cases = [
+            (r#"{"colour":1}"#, "unknown field `colour`"),
+            (r#"{"domain":null,"colour":1}"#, "unknown field `colour`"),
+            (r#"{"domain":"a","domain":"b"}"#, "duplicate field"),
+            (r#"{"descriptors":[{"limit":{"unit":"day"}}]}"#, "`DAY`"),
+            (r#"{"hitsAddend":"4294967296"}"#, "too large"),
+        ];
+        for (json, cause) in cases {
+            let error = parse(json).unwrap_err().to_string();
+            assert!(error.contains(cause), "{json}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_response_has_text_for_strings_and_base64_for_bytes() {
+        let expected = json!({
+            "overallCode": "OVER_LIMIT",
+            "statuses": [{
+                "code": "OK",
+                "currentLimit": { "name": "a\"b", "unit": "HOUR", "unitMultiplier": 2 },
+                "durationUntilReset": "0s",
+            }],
+            "responseHeadersToAdd": [{ "key": "retry-after", "value": "1" }],
+            "rawBody": "e30=",
+            "dynamicMetadata": { "whole": 1, "fraction": 0.5 },
         });
-        Ok(Self {
-            domain: call.domain.unwrap_or_default(),
-            descriptors: descriptors.collect::<Result<_, Self::Error>>()?,
-            hits_addend: number(call.hits_addend)?.unwrap_or_default(),
-        })
-    }
-}
-
-fn own_limit(limit: CallLimit) -> Result<RateLimitOverride, &'static str> {
-    let unit = match limit.unit {
-        Some(Number::Text(name)) if name == "UNKNOWN" => 0,
-        Some(Number::Text(name)) => TimeUnit::ALL
-            .into_iter()
-            .find(|unit| unit.name() == name)
-            .ok_or("a unit is a name such as MINUTE")? as i32,
-        other => number(other)?.unwrap_or_default(),
-    };
-    Ok(RateLimitOverride {
-        requests_per_unit: number(limit.requests_per_unit)?.unwrap_or_default(),
-        unit,
-        unit_multiplier: number(limit.unit_multiplier)?,
-    })
-}
-
-/// Fields that hold their default are left out.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Answer<'r> {
-    overall_code: &'static str,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    statuses: Vec<AnswerStatus<'r>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    response_headers_to_add: Vec<AnswerHeader<'r>>,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    raw_body: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dynamic_metadata: Option<serde_json::Value>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct AnswerStatus<'r> {
-    code: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    current_limit: Option<AnswerLimit<'r>>,
-    #[serde(skip_serializing_if = "is_zero")]
-    limit_remaining: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    duration_until_reset: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct AnswerLimit<'r> {
-    #[serde(skip_serializing_if = "str::is_empty")]
-    name: Cow<'r, str>,
-    #[serde(skip_serializing_if = "is_zero")]
-    requests_per_unit: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unit: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unit_multiplier: Option<u32>,
-}
-
-#[derive(Serialize)]
-struct AnswerHeader<'r> {
-    key: Cow<'r, str>,
-    value: Cow<'r, str>,
-}
-
-fn is_zero(number: &u32) -> bool {
-    *number == 0
-}
-
-impl<'r> From<&'r RateLimitResponse> for Answer<'r> {
-    fn from(response: &'r RateLimitResponse) -> Self {
-        let headers = response.response_headers_to_add.iter();
-        Self {
-            overall_code: response.overall_code().as_str_name(),
-            statuses: response.statuses.iter().map(AnswerStatus::from).collect(),
-            response_headers_to_add: headers
-                .map(|header| AnswerHeader {
-                    key: String::from_utf8_lossy(&header.key),
-                    value: String::from_utf8_lossy(&header.value),
-                })
-                .collect(),
-            raw_body: base64::engine::general_purpose::STANDARD.encode(&response.raw_body),
-            dynamic_metadata: response.dynamic_metadata.as_ref().map(structs::to_json),
-        }
-    }
-}
-
-impl<'r> From<&'r DescriptorStatus> for AnswerStatus<'r> {
-    fn from(status: &'r DescriptorStatus) -> Self {
-        Self {
-            code: status.code().as_str_name(),
-            current_limit: status.current_limit.as_ref().map(|limit| AnswerLimit {
-                name: String::from_utf8_lossy(&limit.name),
-                requests_per_unit: limit.requests_per_unit,
-                unit: (limit.unit != 0).then(|| limit.unit().as_str_name()),
-                unit_multiplier: limit.unit_multiplier,
-            }),
-            limit_remaining: status.limit_remaining,
-            duration_until_reset: status
-                .duration_until_reset
-                .map(|reset| format!("{}s", reset.seconds)),
-        }
+        let response: RateLimitResponse = serde_json::from_value(expected.clone()).unwrap();
+        assert_eq!(response.raw_body, "{}");
+        let written = write_response(&response).unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&written).unwrap(), expected);
     }
 }
