@@ -16,15 +16,20 @@ mod compile;
 mod counting;
 mod decision;
 mod domain;
+#[path = "environment/translate.rs"]
 pub(crate) mod environment;
+#[path = "stats/mapper.rs"]
 mod mapper;
 mod matching;
 mod probes;
 mod ruleset;
 mod service;
 mod settings;
+#[path = "stats/totals.rs"]
 mod stats;
+#[path = "stats/statsd.rs"]
 mod statsd;
+#[path = "xds/client.rs"]
 mod xds;
 
 pub use mapper::Mapper;
