@@ -64,12 +64,13 @@ pub fn run() -> ExitCode {
 }
 
 fn run_as_ratelimit() -> CommandResult {
+    let variables = environment::Variables::of_process();
     let arguments = ["weir".into(), "serve".into()]
         .into_iter()
-        .chain(environment::flags()?);
+        .chain(environment::flags(&variables)?);
     dispatch(
         Cli::try_parse_from(arguments)?.command,
-        &environment::needless(),
+        &environment::ignored(&variables),
     )
 }
 

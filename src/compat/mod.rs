@@ -8,7 +8,7 @@
 //! |---|---|
 //! | Rules | `compile` reads a document into the tree in `domain`. `ruleset` holds a replica's domains of both dialects, and `settings` what applies to all descriptor domains. `xds` takes rules from a management server. |
 //! | A call | `service` leads it through `matching` (descriptors to rules), `counting` (the store) and `answer` (the response). They pass along the types in `decision`. |
-//! | Statistics | `stats` counts under that service's names, `statsd` sends them, and `mapper` renames them for Prometheus. |
+//! | Statistics | `stats` counts under that service's names, for StatsD and for Prometheus. |
 //! | The process | `environment` turns that service's variables into flags, and `probes` has its stricter ideas of health. |
 
 mod answer;
@@ -16,28 +16,20 @@ mod compile;
 mod counting;
 mod decision;
 mod domain;
-#[path = "environment/translate.rs"]
 pub(crate) mod environment;
-#[path = "stats/mapper.rs"]
-mod mapper;
 mod matching;
 mod probes;
 mod ruleset;
 mod service;
 mod settings;
-#[path = "stats/totals.rs"]
 mod stats;
-#[path = "stats/statsd.rs"]
-mod statsd;
-#[path = "xds/client.rs"]
 mod xds;
 
-pub use mapper::Mapper;
 pub use probes::Probes;
 pub use ruleset::Ruleset;
 pub(crate) use ruleset::RulesetBuilder;
 pub(crate) use service::DescriptorService;
 pub use settings::DescriptorSettings;
 pub(crate) use stats::Stats;
-pub use statsd::Statsd;
+pub use stats::{Mapper, Statsd};
 pub(crate) use xds::{Xds, XdsSettings};

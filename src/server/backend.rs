@@ -15,7 +15,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Each call makes its own connections to Redis, and the runtime that calls drives them.
+    /// A store on Redis gets new connections, which the calling runtime drives.
     pub async fn open(&self) -> Arc<dyn Store> {
         match self {
             Self::Memory(store) => store.clone(),

@@ -1,21 +1,15 @@
-//! envoyproxy/ratelimit's statistics, under its StatsD names.
-//!
-//! A replica has one [`Stats`], which outlives reloads. Each worker adds to it through a
-//! [`Recorder`], which remembers where the counts of the current rules are.
+//! A replica's statistics. They outlive reloads.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use regex::{Captures, Regex};
 
-use super::decision::{DescriptorDecision, Status};
-use super::domain::DescriptorDomain;
+use super::hits::RuleCounts;
 use super::mapper::Mapper;
-use super::ruleset::DescriptorRules;
-use super::settings::DescriptorSettings;
 use crate::telemetry::{Latency, Metric, MetricSet};
 
 /// Callers choose their values, so past these bounds hits count under the name of their rule.
@@ -60,87 +54,16 @@ impl ServiceCounter {
     }
 }
 
-/// One descriptor's hits, split by where they fall on the way to the limit.
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Hits {
-    total: u64,
-    within_limit: u64,
-    near_limit: u64,
-    over_limit: u64,
-    /// Those over the limit of a rule in shadow mode.
-    shadowed: u64,
-    negative: u64,
-}
-
-impl Hits {
-    fn of(status: &Status, near_limit_ratio: f32) -> Self {
-        if status.is_refund {
-            return Self {
-                negative: status.hits,
-                ..Self::default()
-            };
-        }
-        let limit = status.limit();
-        let near = (limit as f32 * near_limit_ratio) as u64;
-        let before = status.reached.saturating_sub(status.hits);
-        let between =
-            |low: u64, high: u64| status.reached.min(high).saturating_sub(before.max(low));
-        let over_limit = between(limit, u64::MAX);
-        Self {
-            total: status.hits,
-            within_limit: if status.is_over { 0 } else { status.hits },
-            near_limit: between(near, limit),
-            over_limit,
-            shadowed: if status.is_shadow() { over_limit } else { 0 },
-            negative: 0,
-        }
-    }
-}
-
-/// The sums of the [`Hits`] under one path.
-#[derive(Default)]
-struct RuleCounts {
-    total: AtomicU64,
-    within_limit: AtomicU64,
-    near_limit: AtomicU64,
-    over_limit: AtomicU64,
-    shadowed: AtomicU64,
-    negative: AtomicU64,
-}
-
-impl RuleCounts {
-    fn add(&self, hits: &Hits) {
-        let additions = [
-            (&self.total, hits.total),
-            (&self.within_limit, hits.within_limit),
-            (&self.near_limit, hits.near_limit),
-            (&self.over_limit, hits.over_limit),
-            (&self.shadowed, hits.shadowed),
-            (&self.negative, hits.negative),
-        ];
-        for (count, amount) in additions {
-            if amount > 0 {
-                count.fetch_add(amount, Ordering::Relaxed);
-            }
-        }
-    }
-
-    fn by_name(&self) -> [(&'static str, &AtomicU64); 6] {
-        [
-            ("total_hits", &self.total),
-            ("within_limit", &self.within_limit),
-            ("near_limit", &self.near_limit),
-            ("over_limit", &self.over_limit),
-            ("shadow_mode", &self.shadowed),
-            ("total_negative_hits", &self.negative),
-        ]
-    }
-}
-
 /// The alignment keeps two workers' histograms off one cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct ResponseTimes(Mutex<Latency>);
+pub struct ResponseTimes(Mutex<Latency>);
+
+impl ResponseTimes {
+    pub fn record(&self, took: Duration) {
+        self.0.lock().record(took);
+    }
+}
 
 pub struct Stats {
     mapper: Mapper,
@@ -168,7 +91,13 @@ impl Stats {
         }
     }
 
-    fn add(&self, counter: ServiceCounter, amount: usize) {
+    pub(super) fn new_response_times(&self) -> Arc<ResponseTimes> {
+        let response_times = Arc::<ResponseTimes>::default();
+        self.response_times.lock().push(response_times.clone());
+        response_times
+    }
+
+    pub(super) fn add(&self, counter: ServiceCounter, amount: usize) {
         self.service[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
@@ -180,7 +109,7 @@ impl Stats {
         self.add(ServiceCounter::LoadErrors, 1);
     }
 
-    fn sample(&self, took: Duration) {
+    pub(super) fn sample(&self, took: Duration) {
         let one_fewer = |wanted: usize| wanted.checked_sub(1);
         let place =
             self.samples_wanted
@@ -195,7 +124,7 @@ impl Stats {
         std::mem::take(&mut self.samples.lock())
     }
 
-    fn counts(&self, path: &[u8]) -> Arc<RuleCounts> {
+    pub(super) fn counts(&self, path: &[u8]) -> Arc<RuleCounts> {
         self.by_path
             .write()
             .entry(path.to_vec())
@@ -204,7 +133,7 @@ impl Stats {
     }
 
     /// The counts under a path that holds a caller's values, unless there is no room for it.
-    fn counts_with_values(&self, path: &[u8]) -> Option<Arc<RuleCounts>> {
+    pub(super) fn counts_with_values(&self, path: &[u8]) -> Option<Arc<RuleCounts>> {
         if let Some(counts) = self.by_path.read().get(path) {
             return Some(counts.clone());
         }
@@ -288,130 +217,9 @@ fn statsd_safe(path: &[u8]) -> String {
     address.replace_all(&path, without_dots).into_owned()
 }
 
-/// Where one domain's counts are. Each is looked up at its first use.
-struct DomainCounts {
-    rules: Vec<OnceLock<Arc<RuleCounts>>>,
-    /// For all the limits that descriptors bring with them.
-    overrides: OnceLock<Arc<RuleCounts>>,
-}
-
-impl DomainCounts {
-    fn of_all(rules: &DescriptorRules) -> Vec<Self> {
-        let of_domain = |domain: &DescriptorDomain| Self {
-            rules: vec![OnceLock::new(); domain.rules.len()],
-            overrides: OnceLock::new(),
-        };
-        rules.domains().map(of_domain).collect()
-    }
-}
-
-/// Adds one worker's calls to the statistics.
-pub struct Recorder {
-    stats: Arc<Stats>,
-    response_times: Arc<ResponseTimes>,
-    domains: Vec<DomainCounts>,
-}
-
-impl Recorder {
-    pub fn new(stats: Arc<Stats>, rules: &DescriptorRules) -> Self {
-        let response_times = Arc::<ResponseTimes>::default();
-        stats.response_times.lock().push(response_times.clone());
-        Self {
-            stats,
-            response_times,
-            domains: DomainCounts::of_all(rules),
-        }
-    }
-
-    pub fn with_rules(&self, rules: &DescriptorRules) -> Self {
-        Self {
-            stats: self.stats.clone(),
-            response_times: self.response_times.clone(),
-            domains: DomainCounts::of_all(rules),
-        }
-    }
-
-    pub fn stats(&self) -> &Arc<Stats> {
-        &self.stats
-    }
-
-    fn answered(&self, took: Duration) {
-        self.stats.add(ServiceCounter::Requests, 1);
-        self.stats.sample(took);
-        self.response_times.0.lock().record(took);
-    }
-
-    pub fn failed(&self, errors: ServiceCounter, took: Duration) {
-        self.stats.add(errors, 1);
-        self.answered(took);
-    }
-
-    pub fn decided(
-        &self,
-        decision: &DescriptorDecision,
-        settings: &DescriptorSettings,
-        took: Duration,
-    ) {
-        self.answered(took);
-        if decision.is_over && settings.shadow_mode {
-            self.stats.add(ServiceCounter::Shadowed, 1);
-        }
-        let Some(domain) = decision.domain else {
-            self.stats
-                .add(ServiceCounter::UnknownDomains, decision.statuses.len());
-            return;
-        };
-        for status in decision.counted() {
-            let hits = Hits::of(status, settings.near_limit_ratio);
-            let path = status.metric_path.as_ref();
-            match path.and_then(|path| self.stats.counts_with_values(path)) {
-                Some(counts) => counts.add(&hits),
-                None => self.counts_of_rule(domain, status).add(&hits),
-            }
-        }
-    }
-
-    fn counts_of_rule(&self, domain: &DescriptorDomain, status: &Status) -> &RuleCounts {
-        let counts = &self.domains[domain.index];
-        match status.rule {
-            Some(rule) => {
-                counts.rules[rule.index].get_or_init(|| self.stats.counts(rule.path.as_bytes()))
-            }
-            None => counts.overrides.get_or_init(|| {
-                let path = format!("{}.override", domain.name);
-                self.stats.counts(path.as_bytes())
-            }),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compat::domain::Rate;
-    use crate::protocol::TimeUnit;
-
-    #[test]
-    fn hits_that_cross_the_limit_are_split_between_near_and_over() {
-        let status = Status {
-            rate: Some(Rate {
-                requests: 10,
-                unit: TimeUnit::Hour,
-                multiplier: None,
-            }),
-            hits: 6,
-            reached: 13,
-            is_over: true,
-            ..Status::default()
-        };
-        let expected = Hits {
-            total: 6,
-            near_limit: 2,
-            over_limit: 3,
-            ..Hits::default()
-        };
-        assert_eq!(Hits::of(&status, 0.8), expected);
-    }
 
     #[test]
     fn a_callers_value_cannot_end_a_statsd_name() {
