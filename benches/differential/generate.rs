@@ -77,7 +77,7 @@ impl Config {
         }
     }
 
-    /// It mostly follows the tree.
+    /// A descriptor that mostly follows the tree, and sometimes leaves it or brings its own limit.
     fn descriptor(&self, random: &mut Rng) -> RateLimitDescriptor {
         let entry = |key: &str, value: &str| Entry {
             key: key.to_owned().into(),
@@ -99,15 +99,17 @@ impl Config {
             return descriptor;
         }
         let mut level = &self.tree[..];
-        while random.u8(..100)
-            < if descriptor.entries.is_empty() {
+        loop {
+            let percent_going_on = if descriptor.entries.is_empty() {
                 98
             } else if level.is_empty() {
                 5
             } else {
                 65
+            };
+            if random.u8(..100) >= percent_going_on {
+                break;
             }
-        {
             let node = if !level.is_empty() && random.u8(..20) > 0 {
                 &level[random.usize(..level.len())]
             } else {
@@ -129,8 +131,15 @@ impl Config {
 
 fn nodes(random: &mut Rng, depth: usize, with_metadata: bool) -> Vec<Value> {
     let mut nodes: Vec<Value> = Vec::new();
-    for _ in 0..random.usize(usize::from(depth == 0) * 2..[8, 4, 3, 1][depth]) {
-        let (key, value) = (pick(random, &KEYS), pick(random, &WRITTEN_VALUES));
+    let sizes = match depth {
+        0 => 2..8,
+        1 => 0..4,
+        2 => 0..3,
+        _ => 0..1,
+    };
+    for _ in 0..random.usize(sizes) {
+        let key = pick(random, &KEYS);
+        let value = pick(random, &WRITTEN_VALUES);
         if nodes
             .iter()
             .any(|node| node["key"] == key && node["value"] == value)

@@ -53,7 +53,8 @@ struct Tally {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let (options, mut tally) = (Options::parse(), Tally::default());
+    let options = Options::parse();
+    let mut tally = Tally::default();
     let peer = options
         .ratelimit
         .expect("give the path of an envoyproxy/ratelimit binary");
@@ -95,18 +96,19 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
             if left < 100_000 {
                 tokio::time::sleep(Duration::from_micros(left + 2_000)).await;
             }
-            let (call, as_json) = (config.call(random), random.u8(..10) == 0);
-            let (own, theirs) = tokio::join!(
+            let call = config.call(random);
+            let as_json = random.u8(..10) == 0;
+            let (ours, theirs) = tokio::join!(
                 ask(&clients[0], &call, as_json),
                 ask(&clients[1], &call, as_json)
             );
             tally.calls += 1;
             tally.refused += usize::from(theirs.contains("OverLimit") || theirs.starts_with("429"));
             tally.failed += usize::from(theirs.starts_with("Unknown") || theirs.starts_with("400"));
-            if own != theirs {
+            if ours != theirs {
                 tally.differences += 1;
                 println!(
-                    "{variables:?}\n{}{call:?}\nweir:      {own}\nratelimit: {theirs}\n",
+                    "{variables:?}\n{}{call:?}\nweir:      {ours}\nratelimit: {theirs}\n",
                     config.text
                 );
             }
@@ -114,37 +116,32 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
     }
 
     tokio::time::sleep(Duration::from_millis(500)).await;
-    let (own, theirs) = (
-        series(&clients[0], servers[0].prometheus).await,
-        series(&clients[1], servers[1].prometheus).await,
-    );
+    let ours = series(&clients[0], servers[0].prometheus).await;
+    let theirs = series(&clients[1], servers[1].prometheus).await;
     tally.series += theirs.len();
-    for line in own.symmetric_difference(&theirs) {
+    for line in ours.symmetric_difference(&theirs) {
         tally.differences += 1;
-        println!(
-            "only {}: {line}",
-            if own.contains(line) {
-                "weir"
-            } else {
-                "ratelimit"
-            }
-        );
+        let side = if ours.contains(line) {
+            "weir"
+        } else {
+            "ratelimit"
+        };
+        println!("only {side}: {line}");
     }
 }
 
-/// Go's text form of a message has one or two spaces at random.
+/// Returns the answer as text. Spaces are evened out, because Go's text form of a message has one or
+/// two at random.
 async fn ask(client: &Client, call: &RateLimitRequest, as_json: bool) -> String {
     let answer = if as_json {
         let answer = client.post("/json", generate::json(call)).await;
-        format!(
-            "{} {}",
-            answer.status,
-            if answer.status == 400 {
-                Default::default()
-            } else {
-                answer.body
-            }
-        )
+        // The two word their complaints differently.
+        let body = if answer.status == 400 {
+            Default::default()
+        } else {
+            answer.body
+        };
+        format!("{} {body}", answer.status)
     } else {
         match RateLimitServiceClient::new(client.channel.clone())
             .should_rate_limit(call.clone())

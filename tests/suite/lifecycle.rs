@@ -189,39 +189,34 @@ async fn a_kubernetes_mount_loads_once_and_follows_its_link() {
     }
 }
 
+/// The gRPC port of the first replica that says it is ready.
+async fn first_ready(replicas: &[(u16, Client)]) -> Option<u16> {
+    for (grpc, client) in replicas {
+        let probe = client.http.get(format!("{}/readyz", client.http_url));
+        if probe.send().await.is_ok_and(|ready| ready.status() == 200) {
+            return Some(*grpc);
+        }
+    }
+    None
+}
+
 /// Sends each connection to the next replica that is ready, as a Kubernetes service does.
 async fn balancer(replicas: Arc<std::sync::Mutex<Vec<(u16, Client)>>>) -> u16 {
-    let (listener, turn) = (
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        AtomicUsize::new(0),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let turn = AtomicUsize::new(0);
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
-            let known = replicas.lock().unwrap().clone();
-            for (grpc, client) in known
-                .iter()
-                .cycle()
-                .skip(turn.fetch_add(1, Ordering::SeqCst))
-                .take(known.len())
-            {
-                if client
-                    .http
-                    .get(format!("{}/readyz", client.http_url))
-                    .send()
-                    .await
-                    .is_ok_and(|ready| ready.status() == 200)
-                {
-                    let mut far = TcpStream::connect(("127.0.0.1", *grpc)).await.unwrap();
-                    [&near, &far]
-                        .into_iter()
-                        .for_each(|socket| socket.set_nodelay(true).unwrap());
-                    tokio::spawn(async move {
-                        tokio::io::copy_bidirectional(&mut near, &mut far).await
-                    });
-                    break;
-                }
-            }
+            let mut candidates = replicas.lock().unwrap().clone();
+            let first = turn.fetch_add(1, Ordering::SeqCst) % candidates.len();
+            candidates.rotate_left(first);
+            let Some(grpc) = first_ready(&candidates).await else {
+                continue;
+            };
+            let mut far = TcpStream::connect(("127.0.0.1", grpc)).await.unwrap();
+            near.set_nodelay(true).unwrap();
+            far.set_nodelay(true).unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
         }
     });
     port
@@ -237,16 +232,15 @@ async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
     };
     let listed = |weir: &Weir| (weir.grpc, Client::of(weir));
     let mut replicas = vec![start(), start()];
-    let known = Arc::new(std::sync::Mutex::new(
+    let endpoints = Arc::new(std::sync::Mutex::new(
         replicas.iter().map(listed).collect::<Vec<_>>(),
     ));
-    let (port, running) = (
-        balancer(known.clone()).await,
-        Arc::new(AtomicBool::new(true)),
-    );
+    let port = balancer(endpoints.clone()).await;
+    let running = Arc::new(AtomicBool::new(true));
     // Five callers, each at 100 calls a second. A call that fails ends its caller with a panic.
     let callers = [(); 5].map(|()| {
-        let (client, running) = (Client::new(port, 0, 0), running.clone());
+        let client = Client::new(port, 0, 0);
+        let running = running.clone();
         tokio::spawn(async move {
             let mut pace = tokio::time::interval(Duration::from_millis(10));
             while running.load(Ordering::SeqCst) {
@@ -263,7 +257,8 @@ async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
     });
 
     for _ in 0..2 {
-        let (mut old, signalled) = (replicas.remove(0), Instant::now());
+        let mut old = replicas.remove(0);
+        let signalled = Instant::now();
         let client = Client::of(&old);
         within(30, "it has calls", async || {
             client.metric("weir_decisions_total").await > 20.0
@@ -283,10 +278,10 @@ async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
                 && signalled.elapsed().as_secs() < 35
         );
         replicas.push(tokio::task::spawn_blocking(start).await.unwrap());
-        *known.lock().unwrap() = replicas.iter().map(listed).collect();
+        *endpoints.lock().unwrap() = replicas.iter().map(listed).collect();
     }
     let third = tokio::task::spawn_blocking(start).await.unwrap();
-    known.lock().unwrap().push(listed(&third));
+    endpoints.lock().unwrap().push(listed(&third));
     within(3, "the third replica gets calls", async || {
         Client::of(&third).metric("weir_decisions_total").await > 0.0
     })
@@ -297,7 +292,8 @@ async fn a_rollout_fails_no_call_and_a_new_replica_gets_its_share() {
 
 #[tokio::test]
 async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
-    let (authority, next) = (Authority::new(), Authority::new());
+    let authority = Authority::new();
+    let next = Authority::new();
     let [certificate, key] = authority.issue("weir");
     let flags = [
         "--tls-cert",
@@ -341,7 +337,8 @@ async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
     ] {
         assert!(!answers(weir.http, &authority, identity).await);
     }
-    let [own, own_key] = authority.issue("envoy").map(|file| fs::read(file).unwrap());
+    let [envoys_certificate, envoys_key] =
+        authority.issue("envoy").map(|file| fs::read(file).unwrap());
     let tls = tonic::transport::ClientTlsConfig::new().ca_certificate(
         tonic::transport::Certificate::from_pem(fs::read(&authority.certificate).unwrap()),
     );
@@ -349,7 +346,10 @@ async fn listeners_demand_client_certificates_and_take_new_ones_of_their_own() {
         tonic::transport::Endpoint::from_shared(format!("https://127.0.0.1:{}", weir.grpc))
             .unwrap();
     let channel = endpoint
-        .tls_config(tls.identity(tonic::transport::Identity::from_pem(own, own_key)))
+        .tls_config(tls.identity(tonic::transport::Identity::from_pem(
+            envoys_certificate,
+            envoys_key,
+        )))
         .unwrap()
         .connect_lazy();
     assert_eq!(
@@ -399,13 +399,8 @@ async fn connections_past_the_limit_are_closed_at_once() {
     }
     assert_eq!(greetings, [true, true, true, false]);
     let client = Client::of(&weir);
-    assert_eq!(
-        (
-            client.metric("weir_connections_refused_total").await,
-            client.get("/healthcheck").await.status
-        ),
-        (1.0, 200)
-    );
+    assert_eq!(client.metric("weir_connections_refused_total").await, 1.0);
+    assert_eq!(client.get("/healthcheck").await.status, 200);
 }
 
 #[tokio::test]
@@ -427,7 +422,8 @@ async fn memory_is_bounded_under_a_spray_of_keys() {
             .await;
         weir.process.memory_mib("RssAnon")
     };
-    let (early, late) = (spray(0..10_000).await, spray(10_000..80_000).await);
+    let early = spray(0..10_000).await;
+    let late = spray(10_000..80_000).await;
     assert!(late < early + 6.0, "from {early} to {late} MiB");
     assert_eq!(passes(&client, 1).await, 0);
 }

@@ -269,13 +269,8 @@ async fn metrics_have_its_names_and_are_capped() {
           - { key: user, detailed_metric: true, rate_limit: { unit: hour, requests_per_unit: 10 } }";
     let rig = Rig::in_memory(rules).await;
     let client = rig.next();
-    assert_eq!(
-        (
-            call(client, "ip=10.0.0.1 path=/x *7").await,
-            call(client, "ip=10.0.0.1 path=/x *5").await
-        ),
-        ("OK 3".into(), "OK 0".into())
-    );
+    assert_eq!(call(client, "ip=10.0.0.1 path=/x *7").await, "OK 3");
+    assert_eq!(call(client, "ip=10.0.0.1 path=/x *5").await, "OK 0");
     for (kind, hits) in [
         ("total_hits", 12.0),
         ("within_limit", 7.0),

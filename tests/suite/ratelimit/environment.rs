@@ -33,7 +33,8 @@ async fn assert_counts(redis: u16, variables: &[(&str, &str)]) {
 
 #[tokio::test]
 async fn its_pages_and_probes_are_served() {
-    let (redis, folder) = (Redis::start(), TempDir::new().unwrap());
+    let redis = Redis::start();
+    let folder = TempDir::new().unwrap();
     let mapping = "mappings:\n- { match: 'ratelimit.service.rate_limit.*.*.total_hits', name: hits, labels: { rule: '$1/$2' } }\n- { match: '.', match_type: regex, action: drop }";
     let mapper = write(folder.path(), "mapper.yaml", mapping);
     let variables = [
@@ -51,13 +52,9 @@ async fn its_pages_and_probes_are_served() {
     let response = client
         .should_rate_limit(envoy_call(descriptors("a=1")))
         .await;
-    assert_eq!(
-        (
-            &response.response_headers_to_add[1].key,
-            &response.response_headers_to_add[1].value
-        ),
-        (&"RateLimit-Remaining".into(), &"1".into())
-    );
+    let remaining = &response.response_headers_to_add[1];
+    assert_eq!(remaining.key, "RateLimit-Remaining");
+    assert_eq!(remaining.value, "1");
     assert!(
         redis
             .run::<Vec<String>>(&["KEYS", "*"])
@@ -78,12 +75,10 @@ async fn its_pages_and_probes_are_served() {
             .text
             .contains("ratelimit.service.rate_limit.api.a.total_hits: 1\n")
     );
+    assert_eq!(get(format!("{}/", client.admin_url)).await.status, 200);
     assert_eq!(
-        (
-            get(format!("{}/", client.admin_url)).await.status,
-            get(format!("{}/v1/status", client.admin_url)).await.status
-        ),
-        (200, 403)
+        get(format!("{}/v1/status", client.admin_url)).await.status,
+        403
     );
     let scraped = get(format!("http://127.0.0.1:{}/scrape", server.prometheus))
         .await
@@ -206,10 +201,8 @@ async fn without_redis_envoy_decides_unless_weir_is_told_to() {
             r#"{"domain":"api","descriptors":[{"entries":[{"key":"a"}]}]}"#,
         )
         .await;
-    assert_eq!(
-        (over_json.status, client.get("/healthcheck").await.status),
-        (503, 500)
-    );
+    assert_eq!(over_json.status, 503);
+    assert_eq!(client.get("/healthcheck").await.status, 500);
     assert_eq!(
         client
             .metric("ratelimit_service_should_rate_limit_error err_type=redis_error")
@@ -224,15 +217,14 @@ async fn without_redis_envoy_decides_unless_weir_is_told_to() {
 
 #[tokio::test]
 async fn statistics_reach_statsd() {
-    let (redis, port) = (Redis::start(), free_port());
-    let (tcp, udp) = (
-        tokio::net::TcpListener::bind(("127.0.0.1", port))
-            .await
-            .unwrap(),
-        tokio::net::UdpSocket::bind(("127.0.0.1", port))
-            .await
-            .unwrap(),
-    );
+    let redis = Redis::start();
+    let port = free_port();
+    let tcp = tokio::net::TcpListener::bind(("127.0.0.1", port))
+        .await
+        .unwrap();
+    let udp = tokio::net::UdpSocket::bind(("127.0.0.1", port))
+        .await
+        .unwrap();
     for protocol in ["tcp", "udp"] {
         let port = port.to_string();
         let variables = [

@@ -44,9 +44,9 @@ fn oddities_mean_the_same_as_a_clean_file() {
             "api.user: unit=MONTH requests_per_unit=100000000, shadow_mode: false, quota_mode: false\n"
         ]
     );
-    files
-        .iter()
-        .for_each(|file| assert_eq!(rules(file), rules(CLEAN), "{file}"));
+    for file in &files {
+        assert_eq!(rules(file), rules(CLEAN), "{file}");
+    }
 
     let second = CLEAN.replace("api", "other");
     assert_eq!(rules(&format!("{CLEAN}---\n{second}")).len(), 2);

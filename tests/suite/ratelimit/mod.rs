@@ -11,7 +11,7 @@ use crate::support::client::{Client, descriptor, envoy_call};
 
 /// Descriptors are written `a=1 b=2; c=3`, each with an optional `*hits` at its end.
 fn descriptors(text: &str) -> Vec<RateLimitDescriptor> {
-    let each = text.split(';').map(|text| {
+    let descriptors = text.split(';').map(|text| {
         let (entries, hits) = text
             .rsplit_once(" *")
             .map_or((text, None), |(entries, hits)| {
@@ -23,7 +23,7 @@ fn descriptors(text: &str) -> Vec<RateLimitDescriptor> {
             ..descriptor(entries)
         }
     });
-    each.collect()
+    descriptors.collect()
 }
 
 /// The overall code, and then each status: `-` without a limit, else what remains, with `!` if over.

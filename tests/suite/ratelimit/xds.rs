@@ -56,10 +56,8 @@ impl Session {
             .unwrap()
             .unwrap();
         let first = session.0.message().await.unwrap().unwrap();
-        assert_eq!(
-            (&*first.type_url, &*first.node.unwrap().id),
-            (TYPE, "envoy-ratelimit")
-        );
+        assert_eq!(&*first.type_url, TYPE);
+        assert_eq!(&*first.node.unwrap().id, "envoy-ratelimit");
         session
     }
 
@@ -108,11 +106,11 @@ impl Session {
 
 #[tokio::test]
 async fn rules_are_acknowledged_rejected_and_kept() {
-    let (redis, authority, port) = (Redis::start(), Authority::new(), free_port());
-    let ([server_certificate, server_key], [certificate, key]) = (
-        authority.issue("envoy-gateway"),
-        authority.issue("envoy-ratelimit"),
-    );
+    let redis = Redis::start();
+    let authority = Authority::new();
+    let port = free_port();
+    let [server_certificate, server_key] = authority.issue("envoy-gateway");
+    let [certificate, key] = authority.issue("envoy-ratelimit");
     let url = format!("127.0.0.1:{port}");
     let variables = [
         ("CONFIG_TYPE", "GRPC_XDS_SOTW"),
@@ -164,12 +162,10 @@ async fn rules_are_acknowledged_rejected_and_kept() {
                 .unwrap()
                 .starts_with("listener: descriptors[0].rate_limit.unit: unknown unit")
     );
+    assert_eq!(call(&client, "a=1").await, "OK 3");
     assert_eq!(
-        (
-            call(&client, "a=1").await,
-            client.metric("ratelimit_service_config_load_error").await
-        ),
-        ("OK 3".into(), 1.0)
+        client.metric("ratelimit_service_config_load_error").await,
+        1.0
     );
 
     drop(session);
