@@ -72,11 +72,23 @@ fn generate_json(files: FileDescriptorSet, out_dir: &Path) -> std::io::Result<()
         builder.register_file_descriptor(file);
     }
     builder.exclude([".envoy.service.discovery"]);
-    builder.generate(&[".envoy"], |package| {
-        let types = out_dir.join(format!("{package}.rs"));
-        fs::OpenOptions::new().append(true).open(types)
-    })?;
+    for (package, code) in builder.generate(&[".envoy"], |_| Ok(Vec::new()))? {
+        let path = out_dir.join(format!("{package}.rs"));
+        let types = fs::read_to_string(&path)?;
+        fs::write(path, types + &allow_null(&String::from_utf8_lossy(&code)))?;
+    }
     Ok(())
+}
+
+/// In proto3's JSON any field may be null, which means the same as leaving it out, but pbjson refuses
+/// most nulls. It reads a field as `Some(value)`, and this makes it read an `Option` instead. The
+/// tests in src/api/http/json.rs fail if a new pbjson writes its code differently.
+#[cfg(feature = "server")]
+fn allow_null(code: &str) -> String {
+    code.replace("Some(map_.next_value()?)", "map_.next_value()?")
+        .replace("Some(map_.next_value::<", "map_.next_value::<Option<")
+        .replace(">()?.0)", ">>()?.map(|number| number.0)")
+        .replace(">()? as i32)", ">>()?.map(|variant| variant as i32)")
 }
 
 fn edit_messages(messages: &mut [DescriptorProto], edit: fn(&mut DescriptorProto)) {

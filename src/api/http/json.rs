@@ -1,7 +1,5 @@
 //! `POST /json`, which is `ShouldRateLimit` in proto3's JSON form, as envoyproxy/ratelimit offers it.
-//!
-//! build.rs generates the mapping. This file adds the few rules of proto3's JSON that the generated
-//! code lacks.
+//! build.rs generates the mapping.
 
 use std::io::{self, Write};
 
@@ -11,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde::Serialize;
+use serde_json::Serializer;
 use serde_json::ser::Formatter;
-use serde_json::{Serializer, Value};
 
 use super::input;
 use super::problem::Problem;
@@ -26,8 +24,7 @@ pub(super) async fn should_rate_limit(
     body: Body,
 ) -> Result<Response, Problem> {
     let deciders = live.deciders();
-    let json = input::read(body).await?;
-    let request = parse_request(&json).map_err(Problem::bad_request)?;
+    let request: RateLimitRequest = input::read_json(body).await?;
     let response = envoy::answer(&deciders, &request, None).await?;
     let status = match response.overall_code() {
         Code::Ok => StatusCode::OK,
@@ -37,47 +34,13 @@ pub(super) async fn should_rate_limit(
     Ok((status, [(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-/// Any field may be null, which means the same as leaving it out. The generated code refuses most
-/// nulls, so a request that it refuses is tried again without them.
-fn parse_request(json: &[u8]) -> serde_json::Result<RateLimitRequest> {
-    let error = match serde_json::from_slice(json) {
-        Ok(request) => return Ok(request),
-        Err(error) => error,
-    };
-    let mut request: Value = serde_json::from_slice(json)?;
-    if remove_null_fields(&mut request) == 0 {
-        return Err(error);
-    }
-    serde_json::from_value(request)
-}
-
-/// Returns how many there were, at any depth.
-fn remove_null_fields(value: &mut Value) -> usize {
-    let mut removed = 0;
-    match value {
-        Value::Object(fields) => {
-            removed += fields.values().filter(|field| field.is_null()).count();
-            fields.retain(|_, field| !field.is_null());
-            for field in fields.values_mut() {
-                removed += remove_null_fields(field);
-            }
-        }
-        Value::Array(items) => {
-            for item in items {
-                removed += remove_null_fields(item);
-            }
-        }
-        _ => {}
-    }
-    removed
-}
-
 fn write_response(response: &RateLimitResponse) -> serde_json::Result<Vec<u8>> {
     let mut json = Vec::with_capacity(512);
     response.serialize(&mut Serializer::with_formatter(&mut json, ProtoFormatter))?;
     Ok(json)
 }
 
+/// Writes two kinds of value as proto3's JSON has them, where serde_json by itself would not.
 struct ProtoFormatter;
 
 impl Formatter for ProtoFormatter {
@@ -94,12 +57,12 @@ impl Formatter for ProtoFormatter {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     fn parse(json: &str) -> serde_json::Result<RateLimitRequest> {
-        parse_request(json.as_bytes())
+        serde_json::from_str(json)
     }
 
     #[test]
@@ -122,7 +85,8 @@ mod tests {
 
     #[test]
     fn half_of_a_surrogate_pair_is_taken() {
-        let request = parse(r#"{"domain":"\udcff"}"#).unwrap();
+        let request =
+            parse(r#"{"domain":"\udcff","descriptors":[{"limit":{"unit":null}}]}"#).unwrap();
         assert_eq!(request.domain, b"\xed\xb3\xbf"[..]);
     }
 
@@ -130,7 +94,7 @@ mod tests {
     fn an_error_names_its_cause() {
         let cases = [
             (r#"{"colour":1}"#, "unknown field `colour`"),
-            (r#"{"domain":null,"colour":1}"#, "unknown field `colour`"),
+            (r#"{"colour":null}"#, "unknown field `colour`"),
             (r#"{"domain":"a","domain":"b"}"#, "duplicate field"),
             (r#"{"descriptors":[{"limit":{"unit":"day"}}]}"#, "`DAY`"),
             (r#"{"hitsAddend":"4294967296"}"#, "too large"),
