@@ -1,6 +1,6 @@
 //! The flags that choose the store.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -92,30 +92,30 @@ fn blame(flag: &str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("{flag}: {error}"))
 }
 
+fn read_secret(path: &Path) -> io::Result<Secret> {
+    Secret::from_text(&fs::read(path)?)
+}
+
 impl StoreOptions {
+    fn memory_store(&self, secret: Option<Secret>) -> io::Result<MemoryStore> {
+        if let Some(path) = &self.state_file {
+            return MemoryStore::with_state_file(path, secret, Clock::system(), self.max_keys)
+                .map_err(blame("--state-file"));
+        }
+        tracing::info!(
+            "quotas and overrides live in memory and end with this process; --redis or --state-file keeps them"
+        );
+        let secret = secret.map_or_else(Secret::random, Ok)?;
+        Ok(MemoryStore::new(secret, Clock::system(), self.max_keys))
+    }
+
     pub fn backend(self) -> io::Result<Backend> {
-        let secret = self
-            .secret_file
-            .map(|path| fs::read(path).and_then(|text| Secret::from_text(&text)));
-        let secret = secret.transpose().map_err(blame("--secret-file"))?;
+        let secret = match &self.secret_file {
+            Some(path) => Some(read_secret(path).map_err(blame("--secret-file"))?),
+            None => None,
+        };
         let Some(url) = &self.redis else {
-            let store = match &self.state_file {
-                Some(path) => {
-                    MemoryStore::with_state_file(path, secret, Clock::system(), self.max_keys)
-                        .map_err(blame("--state-file"))?
-                }
-                None => {
-                    tracing::info!(
-                        "quotas and overrides live in memory and end with this process; --redis or --state-file keeps them"
-                    );
-                    MemoryStore::new(
-                        secret.map_or_else(Secret::random, Ok)?,
-                        Clock::system(),
-                        self.max_keys,
-                    )
-                }
-            };
-            return Ok(Backend::Memory(Arc::new(store)));
+            return Ok(Backend::Memory(Arc::new(self.memory_store(secret)?)));
         };
 
         let mut config = RedisConfig::new(url, self.max_keys).map_err(blame("--redis"))?;

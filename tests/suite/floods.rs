@@ -18,7 +18,7 @@ const HOURLY: &str =
 const EIGHT: &str = "on_failure: deny\nlimits: [{ name: hourly, per: tenant, window: 8/h }]";
 const REPEATED: &str = "weir_repeated_refusals_total";
 
-/// Returns how many pass.
+/// Sends the same call many times, eight at once, and returns how many pass.
 async fn flood(client: &Client, calls: usize, call: &str) -> usize {
     let answers =
         stream::iter(0..calls).map(|_| client.should_rate_limit(envoy_call([descriptor(call)])));

@@ -147,6 +147,23 @@ async fn held_calls_are_bounded_and_leavers_free_their_slots() {
     assert_eq!(client.check("user=a").await.left("jobs"), 7);
 }
 
+/// What a server did with a burst of calls.
+#[derive(Debug)]
+struct Burst {
+    admitted: usize,
+    longest_delay_ms: u64,
+}
+
+impl Burst {
+    /// A refused call has no delay.
+    fn of(delays_ms: Vec<Option<u64>>) -> Self {
+        Self {
+            admitted: delays_ms.iter().flatten().count(),
+            longest_delay_ms: delays_ms.into_iter().flatten().max().unwrap_or(0),
+        }
+    }
+}
+
 fn limiting_nginx(port: u16, options: &str) -> Process {
     let site = format!(
         "limit_req_zone $server_port zone=all:1m rate=10r/s;
@@ -190,26 +207,20 @@ async fn the_documented_equivalents_admit_what_nginx_does() {
                 join_all((0..calls).map(to_nginx)),
                 join_all((0..calls).map(to_weir))
             );
-            [by_nginx, by_weir].map(|delays| {
-                (
-                    delays.iter().flatten().count(),
-                    delays.into_iter().flatten().max().unwrap_or(0),
-                )
-            })
+            (Burst::of(by_nginx), Burst::of(by_weir))
         };
         let bursts =
             join_all([(0, 30), (550, 15), (1_850, 5), (2_250, 30), (5_000, 25)].map(burst)).await;
-        assert!(
-            bursts[0][1].0 == 21 && bursts[4][1].0 == 21,
-            "{options}: {bursts:?}"
-        );
-        for [(by_nginx, nginx_delay), (by_weir, weir_delay)] in &bursts {
-            assert!(
-                by_nginx.abs_diff(*by_weir) <= 1 && nginx_delay.abs_diff(*weir_delay) < 300,
-                "{options}: {bursts:?}"
-            );
+        // The first and the last burst meet an empty bucket.
+        for (_, by_weir) in [&bursts[0], &bursts[4]] {
+            assert_eq!(by_weir.admitted, 21, "{options}: {bursts:?}");
         }
-        println!("{options}: admitted and longest delay, by nginx and by weir: {bursts:?}");
+        for (by_nginx, by_weir) in &bursts {
+            let calls_apart = by_nginx.admitted.abs_diff(by_weir.admitted);
+            let ms_apart = by_nginx.longest_delay_ms.abs_diff(by_weir.longest_delay_ms);
+            assert!(calls_apart <= 1 && ms_apart < 300, "{options}: {bursts:?}");
+        }
+        println!("{options}: by nginx and by weir: {bursts:?}");
     };
     compare("burst=20 nodelay", "rate: 10/s, burst: 21").await;
     compare("burst=20", "rate: 10/s, burst: 1, max_delay: 2s").await;

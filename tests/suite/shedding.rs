@@ -170,26 +170,23 @@ async fn simulate(kind: StoreKind, size: &str, sources: &mut [Source]) -> f64 {
             in_flight.pop_front();
         }
         random.shuffle(sources);
-        for source in sources
-            .iter_mut()
-            .filter(|source| now >= source.from && random.f64() < source.per_second / 1e3)
-        {
-            let decision = limiter
-                .check(
-                    &Request::with(
-                        "api",
-                        [("tenant", &*source.tenant), ("route", source.route)],
-                    ),
-                    None,
-                )
-                .await;
+        for source in sources.iter_mut() {
+            let calls_now = now >= source.from && random.f64() < source.per_second / 1e3;
+            if !calls_now {
+                continue;
+            }
+            let attributes = [("tenant", &*source.tenant), ("route", source.route)];
+            let request = Request::with("api", attributes);
+            let decision = limiter.check(&request, None).await;
             source.sent += 1;
             source.passed += u32::from(decision.is_allowed());
-            in_flight.extend(decision.ticket.map(|ticket| (now + CALL_TIME, ticket)));
+            if let Some(ticket) = decision.ticket {
+                in_flight.push_back((now + CALL_TIME, ticket));
+            }
         }
     }
-    f64::from(sources.iter().map(|source| source.passed).sum::<u32>())
-        / (CAPACITY * (LENGTH / SECOND) as f64)
+    let passed: u32 = sources.iter().map(|source| source.passed).sum();
+    f64::from(passed) / (CAPACITY * (LENGTH / SECOND) as f64)
 }
 
 /// Ten times the capacity, with 20 tenants whose equal share is 10 calls a second.
@@ -210,25 +207,17 @@ async fn overload_spares_critical_calls_and_modest_tenants() {
     ];
     for (size, busiest_modest) in cases {
         let mut sources = vec![source("critical", 0, "pay", 4.0, 0)];
-        sources.extend((0..11).map(|number| {
-            source(
-                "modest",
-                number,
-                "read",
-                f64::from(1 + number % busiest_modest),
-                0,
-            )
-        }));
-        sources.extend((0..4).map(|number| {
-            source(
-                "looping",
-                number,
-                "read",
-                300.0,
-                u64::from(1 + 5 * number) * SECOND,
-            )
-        }));
-        sources.extend((0..4).map(|number| source("bulk", number, "report", 250.0, 0)));
+        for number in 0..11 {
+            let per_second = f64::from(1 + number % busiest_modest);
+            sources.push(source("modest", number, "read", per_second, 0));
+        }
+        for number in 0..4 {
+            let from = u64::from(1 + 5 * number) * SECOND;
+            sources.push(source("looping", number, "read", 300.0, from));
+        }
+        for number in 0..4 {
+            sources.push(source("bulk", number, "report", 250.0, 0));
+        }
         let used = simulate(StoreKind::Memory, size, &mut sources).await;
 
         let offered: u32 = sources.iter().map(|source| source.sent).sum();

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
-use super::{paid, passes, start, until_counting};
+use super::replica::{paid, passes, start, until_counting};
 use crate::support::client::{Client, descriptor, envoy_call};
 use crate::support::fleet::Cluster;
 use crate::support::process::Weir;

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use weir::policy::KeyDigest;
 
-use super::{paid, passes, start, until_counting};
+use super::replica::{paid, passes, start, until_counting};
 use crate::support::client::{Client, descriptor, envoy_call};
 use crate::support::fleet::Wire;
 use crate::support::process::{Redis, Weir, free_port};
@@ -314,7 +314,7 @@ async fn quota_use_before_the_secret_was_known_is_added_too() {
 async fn a_flood_does_not_switch_limits_off() {
     let redis = Redis::start();
     let weir = Weir::start(
-        super::POLICY,
+        super::replica::POLICY,
         &["--redis", &redis.url(), "--redis-timeout=1ms"],
     );
     let client = Client::of(&weir);
@@ -352,7 +352,7 @@ plans: { default: { hourly: 5/h }, pro: { hourly: 50/h } }";
         )
         .await;
     let wire = Wire::to(free_port()).await;
-    let late = Weir::start(policy, &["--redis", &wire.url(), super::TIMEOUT]);
+    let late = Weir::start(policy, &["--redis", &wire.url(), super::replica::TIMEOUT]);
     let client = Client::of(&late);
     for (key, passed) in [
         ("paying", 5),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{POLICY, passes, until_counting};
+use super::replica::{POLICY, passes, until_counting};
 use crate::support::client::{Client, descriptor, envoy_call};
 use crate::support::process::{Redis, Weir, free_port, write};
 use crate::support::within;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use weir::server::Backend;
 use weir::store::{DEFAULT_MAX_KEYS, RedisConfig};
 
-use super::{POLICY, passes, start, until_counting};
+use super::replica::{POLICY, passes, start, until_counting};
 use crate::support::certificates::Authority;
 use crate::support::client::Client;
 use crate::support::fleet::{

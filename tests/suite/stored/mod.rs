@@ -107,26 +107,51 @@ fn dump(redis: &Redis) -> String {
     let mut keys: Vec<String> = redis.run(&["KEYS", "*"]);
     keys.retain(|key| !key.ends_with("replicas"));
     keys.sort();
-    let commands = keys
-        .iter()
-        .map(|key| match &*redis.run::<String>(&["TYPE", key]) {
-            "string" => json!(["SET", key, hex::encode(redis.run::<Vec<u8>>(&["GET", key]))]),
-            "hash" => ["HSET".into(), key.clone()]
-                .into_iter()
-                .chain(redis.run::<Vec<String>>(&["HGETALL", key]))
-                .collect(),
-            _ => {
-                let members: Vec<(String, String)> =
-                    redis.run(&["ZRANGE", key, "0", "-1", "WITHSCORES"]);
-                ["ZADD".into(), key.clone()]
-                    .into_iter()
-                    .chain(members.into_iter().flat_map(|(name, score)| [score, name]))
-                    .collect()
-            }
-        });
+    let mut commands = String::new();
+    for key in keys {
+        commands += &format!("{}\n", json!(command_to_write(redis, &key)));
+    }
     commands
-        .map(|command: Value| format!("{command}\n"))
-        .collect()
+}
+
+fn command_to_write(redis: &Redis, key: &str) -> Vec<String> {
+    let mut values = Vec::new();
+    let verb = match &*redis.run::<String>(&["TYPE", key]) {
+        "string" => {
+            values.push(hex::encode(redis.run::<Vec<u8>>(&["GET", key])));
+            "SET"
+        }
+        "hash" => {
+            values = redis.run(&["HGETALL", key]);
+            "HSET"
+        }
+        _ => {
+            let members: Vec<(String, String)> =
+                redis.run(&["ZRANGE", key, "0", "-1", "WITHSCORES"]);
+            for (name, score) in members {
+                values.extend([score, name]);
+            }
+            "ZADD"
+        }
+    };
+    [vec![verb.into(), key.into()], values].concat()
+}
+
+/// Runs the commands that `dump` wrote.
+fn restore(redis: &Redis, commands: &str) {
+    let client = redis::Client::open(redis.url()).unwrap();
+    let mut connection = client.get_connection().unwrap();
+    for line in commands.lines() {
+        let words: Vec<String> = serde_json::from_str(line).unwrap();
+        let mut command = redis::Cmd::new();
+        match &words[..] {
+            [set, key, value] if set == "SET" => {
+                command.arg(set).arg(key).arg(hex::decode(value).unwrap())
+            }
+            _ => command.arg(&words),
+        };
+        command.exec(&mut connection).unwrap();
+    }
 }
 
 #[tokio::test]
@@ -139,24 +164,7 @@ async fn redis() {
     for recording in [&written, include_str!("format-1/redis.txt")] {
         let store = TestStore::new(StoreKind::Redis);
         let (ticket, commands) = recording.split_once('\n').unwrap();
-        let mut connection = redis::Client::open(store.redis.as_ref().unwrap().url())
-            .unwrap()
-            .get_connection()
-            .unwrap();
-        for words in commands
-            .lines()
-            .map(|line| serde_json::from_str::<Vec<String>>(line).unwrap())
-        {
-            let mut command = redis::Cmd::new();
-            match &words[..] {
-                [set, key, value] if set == "SET" => {
-                    command.arg(set).arg(key).arg(hex::decode(value).unwrap())
-                }
-                _ => command.arg(&words),
-            }
-            .exec(&mut connection)
-            .unwrap();
-        }
+        restore(store.redis.as_ref().unwrap(), commands);
         store.clock.advance(MINUTE);
         let (_server, client) = replica(POLICY, settings(store.backend())).await;
         assert_whole(&client, ticket).await;
