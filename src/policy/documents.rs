@@ -252,8 +252,8 @@ mod tests {
 
     #[test]
     fn the_texts_in_a_file_share_its_budget() {
-        let items = vec!["x"; 1200].join(",");
-        let aliases = vec!["*a"; 1200].join(",");
+        let items = vec!["x"; 600].join(",");
+        let aliases = vec!["*a"; 600].join(",");
         let inner = format!("domain: a\ndescriptors: [&a [{items}], {aliases}]");
         let text = format!("apiVersion: v1\na: {inner:?}\nb: {inner:?}");
         assert_eq!(found(&text), ["foreign a", "line 3"]);

@@ -24,7 +24,7 @@ pub struct LoadOptions {
 
 impl Policy {
     /// Reads a file, or every `.yaml` and `.yml` file in a folder. Domains in envoyproxy/ratelimit's
-    /// dialect are passed over.
+    /// dialect are passed over. What `weir check` would warn of is logged.
     pub fn load(path: &Path, options: LoadOptions) -> Result<Self, PolicyError> {
         let files = Files {
             path: path.to_owned(),
@@ -45,6 +45,7 @@ impl Policy {
             for_each_domain(source, |document| policy.add(document?))?;
         }
         policy.require_a_domain(path)?;
+        policy.log_warnings();
         Ok(policy)
     }
 

@@ -13,10 +13,11 @@ use crate::time::Micros;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Subject {
-    /// Of a domain and a tenant.
+    /// A tenant's subscription. It has the names of the domain and the tenant.
     Plan(String, String),
-    /// Of a domain, a tenant and a limit.
+    /// A tenant's figures for a limit. It has the names of the domain, the tenant and the limit.
     Override(String, String, String),
+    /// An API key. It has the name of the domain, and the key's digest.
     Key(String, KeyDigest),
 }
 
@@ -63,11 +64,12 @@ impl TryFrom<Value> for Override {
 }
 
 impl From<Override> for Value {
-    fn from(given: Override) -> Self {
-        given.written
+    fn from(setting: Override) -> Self {
+        setting.written
     }
 }
 
+/// A replica's copy of all the settings.
 #[derive(Debug, Default)]
 pub struct Overrides {
     domains: HashMap<String, DomainOverrides>,
@@ -90,40 +92,40 @@ impl Overrides {
         }
     }
 
-    /// Takes in a setting as the store has it. No value removes it.
-    pub fn apply(&mut self, name: &str, value: Option<&str>) -> Result<(), serde_json::Error> {
-        match (serde_json::from_str(name)?, value) {
-            (Subject::Plan(domain, tenant), value) => {
-                let subscriptions = &mut self.domains.entry(domain).or_default().subscriptions;
-                match value {
-                    Some(value) => {
-                        subscriptions.insert(tenant.into(), serde_json::from_str(value)?)
-                    }
+    /// Takes in a setting as the store has it. Without a value, the setting is removed.
+    pub fn apply(&mut self, name: &str, json: Option<&str>) -> Result<(), serde_json::Error> {
+        match serde_json::from_str(name)? {
+            Subject::Plan(domain, tenant) => {
+                let subscriptions = &mut self.domain_mut(domain).subscriptions;
+                match json {
+                    Some(json) => subscriptions.insert(tenant.into(), serde_json::from_str(json)?),
                     None => subscriptions.remove(tenant.as_bytes()),
                 };
             }
-            (Subject::Override(domain, tenant, limit), value) => {
-                let value = value.map(serde_json::from_str).transpose()?;
-                let limits = self
-                    .domains
-                    .entry(domain)
-                    .or_default()
-                    .limits
-                    .entry(tenant.into())
-                    .or_default();
+            Subject::Override(domain, tenant, limit) => {
+                let setting = json.map(serde_json::from_str).transpose()?;
+                let by_tenant = &mut self.domain_mut(domain).limits;
+                let limits = by_tenant.entry(tenant.into()).or_default();
                 limits.retain(|(name, _)| *name != limit);
-                limits.reserve_exact(1);
-                limits.extend(value.map(|value| (limit, value)));
+                if let Some(setting) = setting {
+                    // Most tenants have one override, and a list would otherwise make room for four.
+                    limits.reserve_exact(1);
+                    limits.push((limit, setting));
+                }
             }
-            (Subject::Key(domain, digest), value) => {
-                let keys = &mut self.domains.entry(domain).or_default().keys;
-                match value {
-                    Some(value) => keys.insert(digest, serde_json::from_str(value)?),
+            Subject::Key(domain, digest) => {
+                let keys = &mut self.domain_mut(domain).keys;
+                match json {
+                    Some(json) => keys.insert(digest, serde_json::from_str(json)?),
                     None => keys.remove(&digest),
                 };
             }
         }
         Ok(())
+    }
+
+    fn domain_mut(&mut self, name: String) -> &mut DomainOverrides {
+        self.domains.entry(name).or_default()
     }
 
     pub fn subscription(
@@ -136,10 +138,10 @@ impl Overrides {
             .get(domain)?
             .subscriptions
             .get(tenant)
-            .filter(|given| given.holds(now))
+            .filter(|subscription| subscription.holds(now))
     }
 
-    /// By the limit's name, expired ones too.
+    /// A tenant's overrides, each beside the name of its limit. Expired ones are among them.
     pub fn limits(&self, domain: &str, tenant: &[u8]) -> &[(String, Expiring<Override>)] {
         self.domains
             .get(domain)
@@ -147,7 +149,7 @@ impl Overrides {
             .map_or(&[], Vec::as_slice)
     }
 
-    /// An expired key is not forgotten but refused.
+    /// This finds an expired key too, since that is refused while an unknown one is anonymous.
     pub fn api_key(&self, domain: &str, digest: &KeyDigest) -> Option<&Expiring<ApiKey>> {
         self.domains.get(domain)?.keys.get(digest)
     }

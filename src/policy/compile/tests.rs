@@ -469,6 +469,7 @@ fn files_are_read_as_people_save_them() {
         clean.replace('\n', "\r"),
         clean.replace(": ", ":\t"),
         format!("\u{feff}{clean}"),
+        format!("\u{feff}domain: other\nlimits: []\n---\n\u{feff}{clean}"),
         format!("%YAML 1.1\n# größer\n---\n{}  \n...\n---\n", clean.trim_end()),
         "domain: api\nroutes:\ntenants:\nlimits:\n- <<: &sized { rate: 5/s, burst: '7' }\n  name: a\n  per: tenant".into(),
         "domain: api\nlimits: [\n{ name: a, per: [\ntenant\n], rate: 5/s, burst: 0_7, },\n]".into(),

@@ -12,8 +12,11 @@ pub(super) const MAX_DEPTH: usize = 128;
 /// Room for a million tenants, or for 400,000 of envoyproxy/ratelimit's rules.
 const MAX_NODES: usize = 5_000_000;
 
-/// Room for several hundred thousand tenants that each name a small anchor.
-const MAX_ALIASED_NODES: usize = 2_000_000;
+/// The nodes that the aliases of even the smallest file may stand for.
+const BASE_ALIASED_NODES: usize = 500_000;
+
+/// A long file gets more, so that each of its tenants can name a small anchor.
+const ALIASED_PER_WRITTEN_NODE: usize = 4;
 
 /// The size of a node and all that is in it, with aliases written out.
 #[derive(Clone, Copy)]
@@ -49,16 +52,34 @@ impl Size {
 /// What a file has used so far. All its documents draw on it, and so do the texts inside them.
 #[derive(Default)]
 pub struct Budget {
-    nodes: usize,
+    written_nodes: usize,
     aliased_nodes: usize,
     bytes: usize,
 }
 
 impl Budget {
     pub(super) fn charge(&mut self, size: Size) -> Result<(), String> {
-        self.nodes += size.nodes;
+        self.written_nodes += size.nodes;
         self.bytes += size.bytes;
-        if self.nodes > MAX_NODES {
+        self.check_totals()
+    }
+
+    pub(super) fn charge_alias(&mut self, size: Size) -> Result<(), String> {
+        self.written_nodes += 1;
+        self.aliased_nodes += size.nodes - 1;
+        self.bytes += size.bytes;
+        let allowed = BASE_ALIASED_NODES + ALIASED_PER_WRITTEN_NODE * self.written_nodes;
+        if self.aliased_nodes > allowed {
+            return Err(format!(
+                "the aliases stand for more than {allowed} keys and values, which is the most for \
+                 a file of this size"
+            ));
+        }
+        self.check_totals()
+    }
+
+    fn check_totals(&self) -> Result<(), String> {
+        if self.written_nodes + self.aliased_nodes > MAX_NODES {
             return Err(format!(
                 "the file has more than {MAX_NODES} keys and values"
             ));
@@ -70,15 +91,5 @@ impl Budget {
             ));
         }
         Ok(())
-    }
-
-    pub(super) fn charge_alias(&mut self, size: Size) -> Result<(), String> {
-        self.aliased_nodes += size.nodes;
-        if self.aliased_nodes > MAX_ALIASED_NODES {
-            return Err(format!(
-                "the file's aliases stand for more than {MAX_ALIASED_NODES} keys and values"
-            ));
-        }
-        self.charge(size)
     }
 }

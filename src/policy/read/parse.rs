@@ -113,6 +113,9 @@ impl<'t> Documents<'t> {
             } => {
                 let size = Size::of_scalar(&value);
                 budget.charge(size).map_err(located)?;
+                if style.is_plain() {
+                    self.refuse_no_break_space(&value).map_err(located)?;
+                }
                 let value = scalar(value, &style, tag.as_deref());
                 Ok(Some(self.complete(position, value, size, anchor_id)))
             }
@@ -202,6 +205,18 @@ impl<'t> Documents<'t> {
         budget.charge_alias(*size)?;
         let value = target.value.clone();
         Ok((Node { position, value }, *size))
+    }
+
+    /// Text that was copied from a web page often has these. They look like the spaces that give
+    /// YAML its structure, but become part of a key or a value.
+    fn refuse_no_break_space(&self, plain: &str) -> Result<(), String> {
+        let parent = self.open.last().map(|parent| &parent.children);
+        let is_key = matches!(parent, Some(Children::Map { key: None, .. }));
+        let is_indented = is_key && plain.starts_with('\u{a0}');
+        if is_indented || plain.starts_with("-\u{a0}") || plain.contains(":\u{a0}") {
+            return Err("this has a no-break space (U+00A0); write an ordinary space".into());
+        }
+        Ok(())
     }
 
     fn check_depth(&self, child: Size) -> Result<(), String> {
@@ -363,6 +378,8 @@ mod tests {
     fn mistakes_have_their_line_and_column() {
         let cases = [
             ("a: 1\nb: 2\na: 3", 3, 1, "duplicate entry with key `a`"),
+            ("a:\u{a0}1\nb: 2", 1, 1, "no-break space"),
+            ("a:\n\u{a0}\u{a0}b: 2", 2, 1, "no-break space"),
             ("a:\n  <<: 5", 2, 7, "takes a map"),
             ("a: &a [1, *a]", 1, 11, "inside its own anchor"),
             ("a: &a 1\n---\nb: *a", 3, 4, "anchor"),
@@ -387,7 +404,7 @@ mod tests {
             merging += &format!("- &a{level} {{ <<: [*a{below}, *a{below}] }}\n");
         }
 
-        let one_document = format!("a: &a {}\nb: {}\n", list_of("x", 999), list_of("*a", 999));
+        let one_document = format!("a: &a {}\nb: {}\n", list_of("x", 500), list_of("*a", 500));
         let many_documents = [&*one_document; 3].join("---\n");
 
         for text in [wide, doubling, merging, many_documents] {
@@ -396,6 +413,18 @@ mod tests {
 
         let long_text = format!("a: &a {}\nb: {}", "x".repeat(9000), list_of("*a", 9000));
         assert!(refusal(&long_text).cause.contains("larger than 64 MiB"));
+    }
+
+    #[test]
+    fn every_tenant_of_a_long_file_may_name_an_anchor() {
+        let mut text = String::from("a: &a { plan: pro, time_zone: UTC, billing_day: 1 }\n");
+        for number in 0..100_000 {
+            text += &format!("t{number}: *a\n");
+        }
+        let mut documents = Documents::of(Path::new("file"), &text);
+        let root = documents.next(&mut Budget::default()).unwrap().unwrap();
+        let plan = root.get("t99999").unwrap().get("plan").unwrap();
+        assert_eq!(plan.as_str(), Some("pro"));
     }
 
     #[test]

@@ -21,9 +21,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(path: &Path, text: &str) -> Self {
+        // Files that were joined into one have a byte order mark where each of them began.
+        let text = text.trim_start_matches('\u{feff}');
         Self {
             path: path.to_owned(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: text.replace("\n\u{feff}", "\n"),
         }
     }
 
