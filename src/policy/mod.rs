@@ -39,6 +39,8 @@ mod schema;
 mod shortlist;
 mod spelling;
 mod tenant;
+#[cfg(test)]
+mod tests;
 
 pub use address::parse_address;
 pub use adjustment::Adjustment;

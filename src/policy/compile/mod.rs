@@ -21,7 +21,4 @@ mod reach;
 mod routes;
 mod warnings;
 
-#[cfg(test)]
-mod tests;
-
 pub(super) use domain::compile;

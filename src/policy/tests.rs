@@ -1,8 +1,8 @@
 //! What a policy may say, and how the rest is worded. These tests go from text to domain, since
 //! most mistakes involve several steps.
 
-use crate::policy::domains::Policy;
-use crate::policy::schema::AttributeId;
+use super::domains::Policy;
+use super::schema::AttributeId;
 
 fn error(policy: &str) -> String {
     Policy::parse(policy)
