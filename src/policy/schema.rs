@@ -60,6 +60,10 @@ impl Default for Schema {
 }
 
 impl Schema {
+    pub(super) fn built_in_names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.into_iter().map(|(name, _)| name)
+    }
+
     /// The id of a name. If the name is new, it is added with this type.
     pub(super) fn add(&mut self, name: &str, kind: AttributeType) -> AttributeId {
         match self.id(name.as_bytes()) {

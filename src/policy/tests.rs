@@ -1,7 +1,11 @@
-//! What a policy may say, and how the rest is worded. These tests go from text to domain, since
-//! most mistakes involve several steps.
+//! What a policy may say, what that means, and how mistakes are worded. These tests go from text to
+//! domain, since each involves several files.
+
+use foldhash::HashMap;
 
 use super::domains::Policy;
+use super::limit::Limit;
+use super::routing::{Route, path};
 use super::schema::AttributeId;
 
 fn error(policy: &str) -> String {
@@ -490,4 +494,147 @@ fn brackets_in_text_are_no_nesting() {
     let limits: String = (0..300).map(limit).collect();
     let policy = parse(&format!("limits:\n{limits}"));
     assert_eq!(policy.domain(b"api").unwrap().limits().count(), 300);
+}
+
+/// The limits whose conditions hold for a call such as `tier=gold agent=curl`.
+fn applied<'p>(policy: &'p Policy, call: &str) -> Vec<&'p str> {
+    let domain = policy.domain(b"api").unwrap();
+    let mut values = HashMap::default();
+    for pair in call.split_whitespace() {
+        let (key, value) = pair.split_once('=').unwrap();
+        let id = domain.schema.id(key.as_bytes()).unwrap();
+        let normalised = match id {
+            _ if value.is_empty() => continue,
+            AttributeId::PATH => path::canonical(&path::segments(value.as_bytes())),
+            _ => domain
+                .schema
+                .kind(id)
+                .normalise(value.as_bytes())
+                .into_owned(),
+        };
+        values.insert(id, normalised);
+    }
+    let value_of = |id| values.get(&id).map(Vec::as_slice);
+    let applies = |limit: &&Limit| {
+        limit.when.as_ref().is_none_or(|when| when.hold(value_of))
+            && limit
+                .unless
+                .as_ref()
+                .is_none_or(|unless| !unless.hold(value_of))
+    };
+    let candidates = domain.candidates(Route::OTHER_INDEX, value_of);
+    candidates
+        .filter(applies)
+        .map(|limit| &*limit.name)
+        .collect()
+}
+
+#[test]
+fn conditions_take_every_form() {
+    let rules = r#"
+        limits:
+          - { name: value, per: user, window: 99/h, when: { tier: 222 } }
+          - { name: list, per: user, window: 99/h, when: { tier: [gold, true, { prefix: plat }] } }
+          - { name: regex, per: user, window: 99/h, when: { agent: { regex: 'bot-\d+' } } }
+          - { name: both, per: user, window: 99/h, when: { tier: gold, agent: { present: true } } }
+          - { name: either, per: user, window: 99/h, when: [{ tier: tin }, { agent: curl }] }
+          - { name: unless, per: user, window: 99/h, when: { tier: { present: false } }, unless: { agent: curl } }"#;
+    let policy = parse(rules);
+    let cases = [
+        ("tier=222", "value"),
+        ("tier=true", "list"),
+        ("tier=platinum", "list"),
+        ("tier=gold", "list"),
+        ("tier=gold agent=bot-7", "list regex both"),
+        ("tier=tin agent=robot-7", "either"),
+        ("agent=curl", "either"),
+        ("tier=", "unless"),
+    ];
+    for (call, limits) in cases {
+        assert_eq!(applied(&policy, call).join(" "), limits, "{call}");
+    }
+}
+
+/// A limit is looked up by its `when`, and never by its `unless`. So of two with the same
+/// conditions, exactly one applies.
+#[test]
+fn looking_limits_up_finds_what_trying_each_does() {
+    let tests: [(&str, &[&str]); 4] = [
+        ("method", &["GET", "[GET, post]", "{ present: false }"]),
+        (
+            "tenant",
+            &[
+                "Acme",
+                "{ prefix: AC }",
+                "[{ prefix: acme- }, zed]",
+                "[a, { regex: 'z.*' }]",
+            ],
+        ),
+        (
+            "path",
+            &[
+                "/a/b",
+                "{ prefix: / }",
+                "{ prefix: /a }",
+                "{ prefix: /A/b/ }",
+            ],
+        ),
+        (
+            "remote_address",
+            &[
+                "10.1.2.3",
+                "{ cidr: 10.1.2.9/16 }",
+                "{ cidr: [0.0.0.0/0, '2001:db8::/32'] }",
+                "{ cidr: '::/0' }",
+            ],
+        ),
+    ];
+    let values: [&[&str]; 4] = [
+        &["", "GET", "HEAD", "POST"],
+        &["", "a", "ACME", "acme-eu", "zed"],
+        &["", "/", "/a", "/ab", "/a/B", "/a//b/c?d", "/a%2Fb"],
+        &[
+            "",
+            "10.1.2.3",
+            "10.1.9.9:80",
+            "::ffff:10.1.2.3",
+            "10.2.0.1",
+            "2001:DB8::1",
+            "64:ff9b::10.1.2.3",
+            "nonsense",
+        ],
+    ];
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut rules = String::from("limits:\n");
+    for number in 0..60 {
+        let mut alternatives = Vec::new();
+        for _ in 0..random.usize(1..3) {
+            let count = random.usize(1..3);
+            let mut chosen = Vec::new();
+            for (key, forms) in random.choose_multiple(&tests, count) {
+                chosen.push(format!("{key}: {}", random.choice(*forms).unwrap()));
+            }
+            alternatives.push(format!("{{ {} }}", chosen.join(", ")));
+        }
+        let conditions = alternatives.join(", ");
+        for key in ["when", "unless"] {
+            rules += &format!("- {{ name: {key}{number}, rate: 999/s, {key}: [{conditions}] }}\n");
+        }
+    }
+
+    let policy = parse(&rules);
+    let mut matches = 0;
+    for _ in 0..300 {
+        let mut call = String::new();
+        for ((key, _), values) in tests.iter().zip(values) {
+            call += &format!(" {key}={}", random.choice(values).unwrap());
+        }
+        let names = applied(&policy, &call);
+        let numbers = names
+            .iter()
+            .map(|name| name.trim_start_matches(char::is_alphabetic).parse());
+        assert!(numbers.eq((0..60).map(Ok)), "{call}: {names:?}\n{rules}");
+        matches += names.iter().filter(|name| name.starts_with("when")).count();
+    }
+    assert!(matches > 3_000, "{matches} matches test too little");
 }

@@ -1,7 +1,7 @@
 //! Builds a domain's schema: the attributes that it declares, and those that its rules name.
 
-use foldhash::HashSet;
 use http::HeaderName;
+use indexmap::IndexSet;
 
 use super::raw::{Named, RawType, RawTypeName};
 use crate::policy::attribute::AttributeType;
@@ -20,7 +20,7 @@ const DECLARABLE: [AttributeId; 3] = [
 const FORWARDED: [&str; 4] = ["method", "path", "remote_address", "forwarded_for"];
 
 /// The names under `attributes`. Declaring a name says that it is meant, however odd it looks.
-pub type Declared = HashSet<String>;
+pub type Declared = IndexSet<String>;
 
 pub fn declare_all(
     schema: &mut Schema,

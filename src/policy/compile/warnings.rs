@@ -1,8 +1,8 @@
 //! Finds what could be meant, but is probably a slip. A caller may send any attribute and any
 //! method, so the policy alone cannot prove these wrong.
 
-use foldhash::HashMap;
-use indexmap::IndexSet;
+use foldhash::HashSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::attributes::Declared;
 use super::routes::Matching;
@@ -11,10 +11,10 @@ use crate::policy::domain::Domain;
 use crate::policy::limit::Unit;
 use crate::policy::read::{Problem, near_miss};
 use crate::policy::routing::method;
-use crate::policy::schema::{ACCOUNT, AttributeId};
+use crate::policy::schema::{ACCOUNT, AttributeId, Schema};
 
-/// Each name is compared with each established one, so the number of those is bounded.
-const MAX_ESTABLISHED: usize = 200;
+/// Each name is compared with each that could be suggested, so the number of those is bounded.
+const MAX_CHOICES: usize = 200;
 
 /// Where a rule is written.
 #[derive(Clone, Copy)]
@@ -37,7 +37,9 @@ impl Place {
 }
 
 pub fn find(domain: &Domain, declared: &Declared, matchings: &[Matching]) -> Vec<Problem> {
-    let mut warnings = misspelt_attributes(domain, declared, matchings);
+    let vocabulary = Vocabulary::of(domain, declared, matchings);
+    let mut warnings = misspelt_uses(domain, &vocabulary);
+    warnings.extend(misspelt_declarations(domain, declared, &vocabulary));
     warnings.extend(unusual_methods(domain, matchings));
     warnings.extend(early_statuses(domain));
     warnings
@@ -83,79 +85,115 @@ fn attribute_uses(domain: &Domain) -> Vec<(Place, AttributeId)> {
     uses
 }
 
-/// A name is established if weir gives it a meaning, or the policy says where it comes from. Any
-/// other is suspect if it is close to an established name, or to one that more rules use.
-fn misspelt_attributes(
-    domain: &Domain,
-    declared: &Declared,
-    matchings: &[Matching],
-) -> Vec<Problem> {
-    let schema = &domain.schema;
-    let uses = attribute_uses(domain);
-    let mut use_counts: HashMap<AttributeId, usize> = HashMap::default();
-    for (_, id) in &uses {
-        *use_counts.entry(*id).or_default() += 1;
-    }
-    let use_count = |name: &str| {
-        let id = schema.id(name.as_bytes());
-        id.and_then(|id| use_counts.get(&id).copied()).unwrap_or(0)
-    };
+/// The attribute names that a policy has, and how much each can be believed.
+struct Vocabulary {
+    built_in: IndexSet<String>,
+    /// weir gives these a meaning, or the policy says where they come from.
+    established: IndexSet<String>,
+    /// How many rules use each name.
+    use_counts: IndexMap<String, usize>,
+    /// The names to suggest: the established ones, and those that several rules use.
+    choices: IndexSet<String>,
+}
 
-    let ids = (0..schema.count()).map(AttributeId);
-    let names: Vec<_> = ids.map(|id| schema.name(id)).collect();
-    let mut established: IndexSet<&str> = IndexSet::new();
-    for (index, name) in names.iter().enumerate() {
-        if AttributeId(index).is_built_in() || declared.contains(&**name) {
-            established.insert(name);
+impl Vocabulary {
+    fn of(domain: &Domain, declared: &Declared, matchings: &[Matching]) -> Self {
+        let built_in: IndexSet<String> = Schema::built_in_names().map(String::from).collect();
+        let mut established = built_in.clone();
+        established.insert(ACCOUNT.into());
+        established.extend(declared.iter().cloned());
+        established.extend(domain.request_headers.iter().map(|(name, _)| name.clone()));
+        established.extend(
+            matchings
+                .iter()
+                .flat_map(Matching::captures)
+                .map(String::from),
+        );
+
+        let mut use_counts = IndexMap::new();
+        for (_, id) in attribute_uses(domain) {
+            let name = domain.schema.name(id).into_owned();
+            *use_counts.entry(name).or_default() += 1;
+        }
+
+        let mut choices = established.clone();
+        for (name, count) in &use_counts {
+            if *count > 1 {
+                choices.insert(name.clone());
+            }
+        }
+        choices.truncate(MAX_CHOICES);
+        Self {
+            built_in,
+            established,
+            use_counts,
+            choices,
         }
     }
-    established.insert(ACCOUNT);
-    established.extend(domain.request_headers.iter().map(|(name, _)| &**name));
-    established.extend(matchings.iter().flat_map(Matching::captures));
-    let mut choices = established.clone();
-    choices.extend(
-        names
-            .iter()
-            .map(|name| &**name)
-            .filter(|name| use_count(name) > 1),
-    );
-    choices.truncate(MAX_ESTABLISHED);
 
+    fn use_count(&self, name: &str) -> usize {
+        self.use_counts.get(name).copied().unwrap_or(0)
+    }
+
+    /// What a rule may have meant: a similar name that is established, or that more rules use.
+    fn meant_by_use(&self, name: &str) -> Option<&str> {
+        if self.established.contains(name) {
+            return None;
+        }
+        let is_likelier = |choice: &&str| {
+            self.established.contains(*choice) || self.use_count(choice) > self.use_count(name)
+        };
+        near_miss(
+            name,
+            self.choices.iter().map(String::as_str).filter(is_likelier),
+        )
+    }
+
+    /// What a declaration that has no effect may have meant: a similar name that would have one.
+    fn meant_by_declaration(&self, name: &str) -> Option<&str> {
+        let has_effect = |name: &&str| self.built_in.contains(*name) || self.use_count(name) > 0;
+        if has_effect(&name) {
+            return None;
+        }
+        near_miss(
+            name,
+            self.choices.iter().map(String::as_str).filter(has_effect),
+        )
+    }
+}
+
+/// Each name is warned of once, where it is first used.
+fn misspelt_uses(domain: &Domain, vocabulary: &Vocabulary) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    let mut seen = IndexSet::new();
-    for (place, id) in uses {
-        let name = schema.name(id);
-        if established.contains(&*name) || !seen.insert(id) {
-            continue;
-        }
-        let is_likelier =
-            |choice: &&str| established.contains(choice) || use_count(choice) > use_count(&name);
-        if let Some(meant) = near_miss(&name, choices.iter().copied().filter(is_likelier)) {
+    let mut seen = HashSet::default();
+    for (place, id) in attribute_uses(domain) {
+        let name = domain.schema.name(id);
+        if seen.insert(id)
+            && let Some(meant) = vocabulary.meant_by_use(&name)
+        {
             warnings.push(place.warn(format!(
                 "did you mean `{meant}`? If callers do send `{name}`, declare it under `attributes`"
             )));
         }
     }
+    warnings
+}
 
-    // A name that is declared or mapped, and that no rule reads, has no effect.
-    let declarations = names.iter().filter(|name| declared.contains(&***name));
-    let declarations = declarations.map(|name| ("attributes", &**name));
-    let mappings = domain
+fn misspelt_declarations(
+    domain: &Domain,
+    declared: &Declared,
+    vocabulary: &Vocabulary,
+) -> Vec<Problem> {
+    let typed = declared.iter().map(|name| ("attributes", name));
+    let mapped = domain
         .request_headers
         .iter()
-        .map(|(name, _)| ("request_headers", &**name));
-    for (key, name) in declarations.chain(mappings) {
-        let is_built_in = |name: &str| {
-            schema
-                .id(name.as_bytes())
-                .is_some_and(AttributeId::is_built_in)
-        };
-        let has_effect = |name: &&str| is_built_in(name) || use_count(name) > 0;
-        if !has_effect(&name)
-            && let Some(meant) = near_miss(name, choices.iter().copied().filter(has_effect))
-        {
+        .map(|(name, _)| ("request_headers", name));
+    let mut warnings = Vec::new();
+    for (key, name) in typed.chain(mapped) {
+        if let Some(meant) = vocabulary.meant_by_declaration(name) {
             let cause = format!("no rule reads `{name}`; did you mean `{meant}`?");
-            warnings.push(Problem::new(cause).at(name).at(key));
+            warnings.push(Problem::new(cause).at(name.as_str()).at(key));
         }
     }
     warnings
