@@ -532,13 +532,13 @@ fn applied<'p>(policy: &'p Policy, call: &str) -> Vec<&'p str> {
 #[test]
 fn conditions_take_every_form() {
     let rules = r#"
-        limits:
-          - { name: value, per: user, window: 99/h, when: { tier: 222 } }
-          - { name: list, per: user, window: 99/h, when: { tier: [gold, true, { prefix: plat }] } }
-          - { name: regex, per: user, window: 99/h, when: { agent: { regex: 'bot-\d+' } } }
-          - { name: both, per: user, window: 99/h, when: { tier: gold, agent: { present: true } } }
-          - { name: either, per: user, window: 99/h, when: [{ tier: tin }, { agent: curl }] }
-          - { name: unless, per: user, window: 99/h, when: { tier: { present: false } }, unless: { agent: curl } }"#;
+limits:
+  - { name: value, rate: 5/s, when: { tier: 222 } }
+  - { name: list, rate: 5/s, when: { tier: [gold, true, { prefix: plat }] } }
+  - { name: regex, rate: 5/s, when: { agent: { regex: 'bot-\d+' } } }
+  - { name: both, rate: 5/s, when: { tier: gold, agent: { present: true } } }
+  - { name: either, rate: 5/s, when: [{ tier: tin }, { agent: curl }] }
+  - { name: unless, rate: 5/s, when: { tier: { present: false } }, unless: { agent: curl } }"#;
     let policy = parse(rules);
     let cases = [
         ("tier=222", "value"),

@@ -437,10 +437,13 @@ fn an_oversized_policy_is_refused() {
     let files = [
         (
             format!("domain: a\nlimits: {}", "[".repeat(1 << 20)),
-            ":2: more than 256 brackets are open",
+            ":2:264: lists and maps nest more than 128 deep",
         ),
-        (format!("limits: {}x", "- ".repeat(10_000)), ":1: "),
-        (format!("l0: &l0 x\n{laughs}"), "repetition limit exceeded"),
+        (format!("limits: {}x", "- ".repeat(10_000)), ":1:9: "),
+        (
+            format!("l0: &l0 x\n{laughs}"),
+            "aliases stand for more than",
+        ),
         ("#".repeat(65 << 20), "larger than 64 MiB"),
     ];
     for (text, cause) in files {
