@@ -90,6 +90,7 @@ pub(crate) enum Purpose {
     Ledger = 3,
     Lease = 4,
     Fingerprint = 5,
+    #[cfg(feature = "server")]
     Descriptor = 6,
     Caller = 7,
     Refused = 8,
