@@ -56,6 +56,7 @@ paths:
                 required: [repeated, limits]
                 properties:
                   repeated: { type: boolean }
+                  ignored: { type: array, items: { type: string }, description: The attributes that could not be read. Their estimates stay charged. }
                   limits: &limits { type: array, items: { $ref: "#/components/schemas/LimitStatus" } }
         default: *problem
   /v1/renew:

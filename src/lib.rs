@@ -26,6 +26,9 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/proto.rs"));
 }
 
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod accounts;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
 pub mod api;

@@ -33,23 +33,6 @@ impl Secret {
         Ok(Self(bytes))
     }
 
-    /// What a store keeps of the secret: of one that was `given`, only a fingerprint.
-    pub(crate) fn offer(self, given: bool) -> String {
-        if given {
-            format!("given:{:032x}", self.digest(Purpose::Fingerprint).finish())
-        } else {
-            format!("made:{}", hex::encode(self.0))
-        }
-    }
-
-    /// The secret to use with a store that keeps `stored`, unless this one was given and differs.
-    pub(crate) fn agree(self, given: bool, stored: &str) -> Option<Self> {
-        match stored.strip_prefix("made:") {
-            Some(made) if !given => hex::FromHex::from_hex(made).ok().map(Self),
-            _ => (stored == self.offer(given)).then_some(self),
-        }
-    }
-
     /// Starts a digest. Digests made for different purposes are unrelated.
     pub(crate) fn digest(&self, purpose: Purpose) -> Digest {
         let mut input = Vec::with_capacity(96);
@@ -72,6 +55,52 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// The secret that a replica brings to a store, which may already have one.
+#[derive(Clone, Copy)]
+pub(crate) enum SecretOffer {
+    /// The operator gave it. The store keeps only its fingerprint, which must match.
+    Given(Secret),
+    /// The replica made it up. The store keeps the first such secret, and hands it to the others.
+    Made(Secret),
+}
+
+impl SecretOffer {
+    pub fn new(given: Option<Secret>) -> io::Result<Self> {
+        match given {
+            Some(secret) => Ok(Self::Given(secret)),
+            None => Secret::random().map(Self::Made),
+        }
+    }
+
+    pub fn secret(self) -> Secret {
+        match self {
+            Self::Given(secret) | Self::Made(secret) => secret,
+        }
+    }
+
+    /// What a store keeps of it.
+    pub fn to_stored(self) -> String {
+        match self {
+            Self::Given(secret) => {
+                let fingerprint = secret.digest(Purpose::Fingerprint).finish();
+                format!("given:{fingerprint:032x}")
+            }
+            Self::Made(secret) => format!("made:{}", hex::encode(secret.0)),
+        }
+    }
+
+    /// The secret to use with a store that keeps `stored`. None if the two cannot agree.
+    pub fn agree(self, stored: &str) -> Option<Secret> {
+        match self {
+            Self::Given(secret) => (stored == self.to_stored()).then_some(secret),
+            Self::Made(_) => {
+                let digits = stored.strip_prefix("made:")?;
+                hex::FromHex::from_hex(digits).ok().map(Secret)
+            }
+        }
+    }
+}
+
 /// Reads a password or a token, whatever white space surrounds it.
 pub fn read_word(path: &Path) -> io::Result<String> {
     let text = std::fs::read_to_string(path)
@@ -82,7 +111,7 @@ pub fn read_word(path: &Path) -> io::Result<String> {
     }
 }
 
-/// These numbers are part of the stored format.
+/// What a digest is for. These numbers are part of the stored format.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Counter = 1,
@@ -96,6 +125,7 @@ pub(crate) enum Purpose {
     Refused = 8,
 }
 
+/// The parts of a keyed digest, as they are put together.
 pub(crate) struct Digest {
     secret: Secret,
     pub input: Vec<u8>,

@@ -92,7 +92,7 @@ async fn compare(peer: &std::path::Path, random: &mut Rng, tally: &mut Tally) {
         tally.configs += 1;
         for _ in 0..CALLS_TO_A_CONFIG {
             // Both must see the call in the same second.
-            let left = SECOND - Clock::system().now() % SECOND;
+            let left = SECOND - Clock::system().now().as_micros() % SECOND;
             if left < 100_000 {
                 tokio::time::sleep(Duration::from_micros(left + 2_000)).await;
             }

@@ -42,6 +42,7 @@ pub(crate) async fn finish(
     Ok(FinishResponse {
         repeated: finished.repeated,
         limits: limits(&finished.decision),
+        ignored: finished.ignored,
     })
 }
 

@@ -9,7 +9,7 @@ use tonic::Status;
 use super::live::Deciders;
 use super::{body, headers};
 use crate::engine::{Decision, LimitStatus, MAX_DESCRIPTORS, Refusal, Request};
-use crate::limiter::{Deadline, Failure, Limiter};
+use crate::limiter::{Deadline, Failure};
 use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::envoy::service::ratelimit::v3::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
@@ -44,7 +44,8 @@ pub(super) async fn answer(
     let mut request = request(message);
     let decision = match ticket(message) {
         Some(ticket) => {
-            finish(limiter, ticket, &request, deadline).await;
+            // Envoy ignores the answer to a finish, so a failure shows only in the metrics.
+            let _ = limiter.finish(ticket, &request, deadline).await;
             Decision::default()
         }
         None => limiter.check_and_hold(&mut request, deadline).await,
@@ -71,14 +72,6 @@ fn ticket(message: &RateLimitRequest) -> Option<&[u8]> {
     let mut entries = descriptors.flat_map(|descriptor| &descriptor.entries);
     let entry = entries.find(|entry| entry.key == TICKET_ENTRY)?;
     Some(&entry.value)
-}
-
-/// Envoy ignores the answer and never tries again, so a malformed amount must not cost the slots.
-async fn finish(limiter: &Limiter, ticket: &[u8], report: &Request<'_>, deadline: Deadline) {
-    if let Err(Failure::Invalid(_)) = limiter.finish(ticket, report, deadline).await {
-        // Counted in the metrics either way.
-        let _ = limiter.finish(ticket, &Request::new(b""), deadline).await;
-    }
 }
 
 /// The protocol wants one status for each descriptor that was sent.

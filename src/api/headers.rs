@@ -174,7 +174,7 @@ fn write_github(out: &mut Writer, decision: &Decision) {
     } else {
         primary.remaining
     };
-    let reset_at = decision.now.saturating_add(primary.reset);
+    let reset_at = (decision.now + primary.reset).as_micros();
     out.start("x-ratelimit-limit").number(primary.size);
     out.start("x-ratelimit-remaining").number(remaining);
     out.start("x-ratelimit-used").number(primary.used);

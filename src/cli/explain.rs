@@ -50,7 +50,7 @@ async fn ask_policy(path: &Path, options: &Options) -> CommandResult<Explanation
     )?;
     let attributes = options.attributes.iter().map(|(key, value)| (key, value));
     let request = Request::with(&domain.name, attributes);
-    Ok(limiter.look(|context| engine::explain(context, domain, &request))?)
+    Ok(limiter.with_context(|context| engine::explain(context, domain, &request))?)
 }
 
 async fn ask_server(options: Options) -> CommandResult<Explanation> {

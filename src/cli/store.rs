@@ -9,7 +9,9 @@ use clap::Args;
 use crate::policy::Span;
 use crate::secret::Secret;
 use crate::server::Backend;
-use crate::store::{DEFAULT_MAX_KEYS, DEFAULT_PREFIX, Login, MemoryStore, RedisConfig, TlsFiles};
+use crate::store::{
+    DEFAULT_MAX_KEYS, DEFAULT_PREFIX, Login, MemoryStore, RedisBackend, RedisConfig, TlsFiles,
+};
 use crate::time::Clock;
 
 #[derive(Args)]
@@ -141,7 +143,7 @@ impl StoreOptions {
                 ));
             }
         }
-        config.check().map_err(blame("--redis"))?;
-        Ok(Backend::Redis(Box::new(config)))
+        let redis = RedisBackend::new(config).map_err(blame("--redis"))?;
+        Ok(Backend::Redis(Box::new(redis)))
     }
 }

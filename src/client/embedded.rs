@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 
 use super::handle::Client;
 use super::transport::Backend;
-use crate::limiter::{Limiter, Replica, TENDING_PERIOD};
+use crate::limiter::{Limiter, Replica, SYNC_PERIOD};
 use crate::policy::Policy;
 use crate::secret::Secret;
-use crate::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisConfig, RedisStore, Store};
+use crate::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisBackend, RedisConfig, RedisStore, Store};
 use crate::time::Clock;
 
 impl Client {
@@ -21,10 +21,7 @@ impl Client {
     ) -> io::Result<Self> {
         policy.find_domain(domain).map_err(io::Error::other)?;
         let store: Arc<dyn Store> = match redis {
-            Some(config) => {
-                config.check()?;
-                Arc::new(RedisStore::start(config).await)
-            }
+            Some(config) => Arc::new(RedisStore::start(RedisBackend::new(config)?).await),
             None => Arc::new(MemoryStore::new(
                 Secret::random()?,
                 Clock::system(),
@@ -36,18 +33,18 @@ impl Client {
             store,
             Arc::new(Replica::new(0)?),
         ));
-        limiter.tend().await;
-        tokio::spawn(keep_tending(Arc::downgrade(&limiter)));
+        limiter.sync().await;
+        tokio::spawn(keep_in_sync(Arc::downgrade(&limiter)));
         Ok(Self::new(Backend::Embedded(limiter), domain))
     }
 }
 
 /// Does the background work of a replica, until the last client and permit have been dropped.
-async fn keep_tending(limiter: Weak<Limiter>) {
+async fn keep_in_sync(limiter: Weak<Limiter>) {
     while let Some(limiter) = limiter.upgrade() {
-        for event in limiter.tend().await {
+        for event in limiter.sync().await {
             tracing::info!(?event, "event");
         }
-        tokio::time::sleep(TENDING_PERIOD).await;
+        tokio::time::sleep(SYNC_PERIOD).await;
     }
 }

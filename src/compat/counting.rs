@@ -3,11 +3,11 @@
 //! envoyproxy/ratelimit adds first, in fixed windows, and refuses if a count is then over its limit.
 //! With `stop_increment` a refused call adds nothing, so the store has to decide:
 //!
-//! | Descriptor | Mode | It is over if |
+//! | Descriptor | Action | It is over if |
 //! |---|---|---|
 //! | Negative hits | `Refund` | Never |
-//! | Without `stop_increment`, or in shadow mode | `Record` | The count is past the limit afterwards |
-//! | One of several in quota mode, which cannot refuse alone | `Observe` | Its hits do not fit |
+//! | Without `stop_increment`, or in shadow mode | `Add` | The count is past the limit afterwards |
+//! | One of several in quota mode, which cannot refuse alone | `AddIfFits` | Its hits do not fit |
 //! | Any other | `Enforce` | Its hits do not fit |
 
 use std::sync::Arc;
@@ -20,8 +20,11 @@ use crate::engine::Calendar;
 use crate::limiter::{Deadline, Limiter};
 use crate::policy::{Cycle, OnFailure};
 use crate::protocol::TimeUnit;
-use crate::store::{Charge, ChargeClass, Group, Key, Meter, Mode, Reading, StoreError, View};
-use crate::time::{DAY, Micros};
+use crate::store::{
+    Action, Charge, ChargeClass, Charges, Counter, IfStoreFails, Key, Meter, Operation, Reading,
+    StoreError, View,
+};
+use crate::time::{DAY, UnixTime};
 
 /// Completes the decision. `names` has one name for each of its counted statuses.
 pub async fn count(
@@ -35,31 +38,36 @@ pub async fn count(
     if names.is_empty() {
         return Ok(());
     }
-    let group = Arc::new(group(view, settings, decision, names));
-    let outcome = limiter.apply(group.clone(), deadline).await?;
+    let if_store_fails = match settings.on_failure {
+        Some(OnFailure::Allow) => IfStoreFails::UseFallback,
+        Some(OnFailure::Deny) | None => IfStoreFails::Fail,
+    };
+    let operation = Arc::new(Operation::Check {
+        charges: charges(view, settings, decision, names),
+        if_store_fails,
+    });
+    let outcome = limiter.apply(operation.clone(), deadline).await?;
 
     let counted = decision
         .statuses
         .iter_mut()
         .filter(|status| status.rate.is_some());
-    for ((status, charge), reading) in counted.zip(&group.charges).zip(&outcome.readings) {
-        read(status, charge.terms.mode, reading);
+    let charges = operation.charges().iter();
+    for ((status, charge), reading) in counted.zip(charges).zip(&outcome.readings) {
+        read(status, charge.action, reading);
     }
     decision.conclude(settings);
     decision.degraded = outcome.fault.is_some();
     Ok(())
 }
 
-fn group(
+fn charges(
     view: &View,
     settings: &DescriptorSettings,
     decision: &DescriptorDecision,
     names: Vec<CounterName>,
-) -> Group {
-    let mut group = Group {
-        falls_back: settings.on_failure == Some(OnFailure::Allow),
-        ..Group::default()
-    };
+) -> Charges {
+    let mut charges = Charges::with_capacity(names.len());
     let quotas = decision
         .statuses
         .iter()
@@ -70,32 +78,32 @@ fn group(
         let by_calendar = is_calendar_month(rate, settings);
         // Windows of different lengths get different keys. This is part of the stored format.
         let digest = name.digest.number(rate.window() + u64::from(by_calendar));
-        let key = Key::from_digest(digest.finish()).on_shard(name.shard.unwrap_or(0));
+        let key = Key::new(digest.finish(), name.shard.unwrap_or(0));
         if view.secret_is_provisional {
-            group.inputs.push((key, digest.input));
+            charges.note_provisional_key(key, digest.input);
         }
 
         let fixed = Meter::Fixed {
             length: rate.window(),
         };
         let meter = if by_calendar {
-            calendar_month(view.now).unwrap_or(fixed)
+            calendar_month(view.now.unix()).unwrap_or(fixed)
         } else {
             fixed
         };
-        let mode = mode(status, settings, quotas);
+        let action = action(status, settings, quotas);
         let class = if rate.window() >= DAY {
             ChargeClass::Quota
         } else {
             ChargeClass::Plain
         };
-        let ceiling = ceiling(status, key, &group);
-        group.charges.push(Charge {
+        let ceiling = ceiling(status, key, &charges);
+        charges.push(Charge {
             class,
-            ..Charge::new(key, meter, mode, status.hits, ceiling)
+            ..Charge::new(Counter { key, meter }, action, status.hits, ceiling)
         });
     }
-    group
+    charges
 }
 
 fn is_calendar_month(rate: Rate, settings: &DescriptorSettings) -> bool {
@@ -103,7 +111,7 @@ fn is_calendar_month(rate: Rate, settings: &DescriptorSettings) -> bool {
     settings.calendar_months && is_one_month
 }
 
-fn calendar_month(now: Micros) -> Option<Meter> {
+fn calendar_month(now: UnixTime) -> Option<Meter> {
     let utc = Calendar {
         zone: None,
         billing_day: 1,
@@ -113,36 +121,35 @@ fn calendar_month(now: Micros) -> Option<Meter> {
 }
 
 /// `quotas` is how many of the call's descriptors are in quota mode.
-fn mode(status: &Status, settings: &DescriptorSettings, quotas: usize) -> Mode {
+fn action(status: &Status, settings: &DescriptorSettings, quotas: usize) -> Action {
     if status.is_refund {
-        Mode::Refund
+        Action::Refund
     } else if !settings.stop_increment || settings.shadow_mode || status.is_shadow() {
-        Mode::Record
+        Action::Add
     } else if status.is_quota(settings) && quotas > 1 {
-        Mode::Observe
+        Action::AddIfFits
     } else {
-        Mode::Enforce
+        Action::Enforce
     }
 }
 
 /// The count that the descriptor's hits must fit under.
-fn ceiling(status: &Status, key: Key, group: &Group) -> u64 {
+fn ceiling(status: &Status, key: Key, charges: &[Charge]) -> u64 {
     // The store refuses an amount of 0 at a full counter, where envoyproxy/ratelimit lets it pass.
     let limit = status.limit() + u64::from(status.hits == 0);
     // A descriptor that the call repeats counts each time, so its earlier hits take up room.
-    let earlier: u64 = group
-        .charges
+    let earlier: u64 = charges
         .iter()
-        .filter(|charge| charge.key == key && charge.terms.mode != Mode::Refund)
-        .map(|charge| charge.terms.amount)
+        .filter(|charge| charge.counter.key == key && charge.action != Action::Refund)
+        .map(|charge| charge.amount)
         .sum();
     limit.saturating_sub(earlier)
 }
 
-fn read(status: &mut Status, mode: Mode, reading: &Reading) {
+fn read(status: &mut Status, action: Action, reading: &Reading) {
     let limit = status.limit();
     status.reached = reading.used;
-    if matches!(mode, Mode::Enforce | Mode::Observe) {
+    if matches!(action, Action::Enforce | Action::AddIfFits) {
         status.is_over = !reading.fits;
         if status.is_over {
             // The hits were not kept, but the answer and the statistics show them.

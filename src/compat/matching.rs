@@ -10,7 +10,7 @@ use crate::secret::{Digest, Purpose, Secret};
 use crate::store::{MAX_AMOUNT, MAX_CHARGES};
 
 /// A call with more descriptors is refused.
-const MAX_DESCRIPTORS: usize = MAX_CHARGES / 2;
+const MAX_DESCRIPTORS: usize = MAX_CHARGES / 4;
 
 /// Whose count a descriptor adds to. The length of the window is still to be added to the digest.
 pub struct CounterName {

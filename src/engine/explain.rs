@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Context;
-use super::caller::{Caller, Mismatch};
-use super::prepare::{prepare_enforcing_all, usage};
+use super::caller::Caller;
+use super::context::Context;
+use super::demand::{Applicability, Demands, Mismatch};
+use super::prepare::prepare_enforcing_all;
+use super::refusal::Refusal;
 use super::request::{Invalid, Request};
 use crate::policy::{AttributeId, Domain};
 
@@ -41,53 +43,49 @@ pub fn explain(
     request: &Request,
 ) -> Result<Explanation, Invalid> {
     let caller = Caller::identify(context, domain, request)?;
-    let (exempt, cost) = (
-        caller.is_exempt(),
-        caller.attributes.amount(AttributeId::COST)?,
-    );
-    let limits = domain.limits().map(|limit| {
-        let usage = usage(&caller, request, limit, exempt, cost)?;
-        Ok(LimitExplanation {
+    let demands = Demands::new(&caller, request)?;
+    let mut limits = Vec::new();
+    for limit in domain.limits() {
+        let (counts, why_not) = match demands.on(limit)? {
+            Applicability::Applies(demand) => (Some(demand.amount), None),
+            Applicability::DoesNotApply(mismatch) => (None, Some(why_not(&caller, mismatch))),
+        };
+        limits.push(LimitExplanation {
             name: limit.name.clone(),
             allows: caller.allowance(limit).to_string(),
             observed: limit.is_observed(),
-            counts: usage.as_ref().ok().map(|usage| usage.amount),
-            why_not: usage.err().map(|mismatch| why_not(&caller, mismatch)),
+            counts,
+            why_not,
             remaining: None,
-        })
-    });
-    let refusal = prepare_enforcing_all(context, request)
-        .0
-        .decision
-        .refusal
-        .map(|refusal| {
-            let limit = refusal
-                .limit
-                .map(|limit| format!(" by {}", limit.name))
-                .unwrap_or_default();
-            format!(
-                "{}{limit}. {}",
-                refusal.cause.name(),
-                refusal.detail.unwrap_or_default()
-            )
-            .trim_end()
-            .to_owned()
         });
-    let unread = request
-        .entries
-        .iter()
-        .filter(|entry| domain.schema.id(entry.key).is_none());
+    }
+
+    let (pending, _) = prepare_enforcing_all(context, request);
+    let sent_keys = request.entries.iter().map(|entry| entry.key);
+    let unread = sent_keys.filter(|key| domain.schema.id(key).is_none());
     Ok(Explanation {
         route: caller.route.name.clone(),
-        cost: cost.unwrap_or(caller.route.cost),
+        cost: demands.cost.unwrap_or(caller.route.cost),
         plan: caller.plan.map(|plan| plan.name.clone()),
         priority: caller.priority.name().into(),
-        refusal,
+        refusal: pending.decision.refusal.map(describe),
         unread: unread
-            .map(|entry| String::from_utf8_lossy(entry.key).into_owned())
+            .map(|key| String::from_utf8_lossy(key).into_owned())
             .collect(),
-        limits: limits.collect::<Result<_, Invalid>>()?,
+        limits,
     })
+}
+
+fn describe(refusal: Refusal) -> String {
+    let cause = refusal.cause.name();
+    let sentence = match refusal.limit {
+        Some(limit) => format!("{cause} by {}.", limit.name),
+        None => format!("{cause}."),
+    };
+    match refusal.detail {
+        Some(detail) => format!("{sentence} {detail}"),
+        None => sentence,
+    }
 }
 
 fn why_not(caller: &Caller, mismatch: Mismatch) -> String {

@@ -1,288 +1,303 @@
-//! Finds the limits that apply to a call, and the amount for each.
+//! Takes a check, a charge or a refund as far as it goes without the store.
 
-use super::Context;
-use super::caller::{Caller, KeyStatus, Mismatch};
-use super::decision::{Cause, Coverage, Decision, LimitStatus, Refusal};
-use super::gate::{self, Counter};
+use std::sync::Arc;
+
+use super::amendment::{Amendment, Change};
+use super::caller::{Caller, KeyStatus};
+use super::caller_id::{CallerId, LONGEST_REPORTED_TENANT};
+use super::context::Context;
+use super::decision::{Coverage, Decision};
+use super::demand::{Applicability, Demand, Demands};
+use super::gate::{Gate, sharers_counter};
+use super::keys::{self, Scope};
+use super::pending::{LoweredLimit, PendingDecision};
+use super::refusal::{Cause, Refusal};
 use super::request::{Intent, Invalid, Request};
-use super::who::Who;
-use crate::policy::{AttributeId, Kind, Limit, LimitMode, OnFailure, Unit};
-use crate::store::{Group, MAX_AMOUNT, MAX_CHARGES, Mode};
+use super::status::AppliedLimit;
+use crate::policy::{AttributeId, Domain, Kind, Limit, LimitMode, OnFailure};
+use crate::store::{Charges, IfStoreFails, MAX_CHARGES, Operation};
 
-/// Longer names are counted like any other, but left out of usage reports and events.
-pub const LONGEST_REPORTED_TENANT: usize = 256;
+/// A finish needs up to four times as many charges as its check.
+const MAX_CHARGES_OF_CHECK: usize = MAX_CHARGES / 4;
+/// Most calls meet no more limits than this, and then no list has to grow.
+const USUAL_LIMITS: usize = 6;
 
-/// A decision that still lacks its readings, and the charges that will get them. With no charges
-/// the decision is final.
-#[derive(Debug, Default)]
-pub struct PendingDecision<'p> {
-    pub decision: Decision<'p>,
-    pub group: Group,
-    /// The same for the observed limits, to be tried if the call passes.
-    pub trial: Option<Box<Self>>,
-}
-
-impl PendingDecision<'_> {
-    pub fn may_delay(&self) -> bool {
-        self.decision
-            .statuses
-            .iter()
-            .any(|status| status.limit.max_delay > 0)
-    }
+/// Which of a domain's limits an operation is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Selection {
+    All,
+    Only(LimitMode),
 }
 
 pub fn prepare<'p>(context: Context<'p, '_>, request: &Request<'_>) -> PendingDecision<'p> {
-    let only = (request.intent == Intent::Check).then_some(LimitMode::Enforce);
-    let caller = identify(context, request);
-    let mut plan = prepare_limits(context, request, &caller, only);
-    let Some(domain) = plan
-        .decision
-        .domain
-        .filter(|domain| domain.observes && only.is_some())
-    else {
-        return plan;
+    let identity = identify(context, request);
+    // A charge or a refund refuses nothing, so observed limits need no operation of their own.
+    if request.intent != Intent::Check {
+        return prepare_limits(context, request, &identity, Selection::All);
+    }
+    let enforced = Selection::Only(LimitMode::Enforce);
+    let mut pending = prepare_limits(context, request, &identity, enforced);
+    let decision = &mut pending.decision;
+    let Some(domain) = decision.domain.filter(|domain| domain.observes) else {
+        return pending;
     };
 
-    let mut trial = prepare_limits(context, request, &caller, Some(LimitMode::Observe));
-    trial.group.falls_back = false;
-    plan.decision.coverage = plan.decision.coverage.max(trial.decision.coverage);
-    plan.trial = Some(trial.into());
+    let observed = Selection::Only(LimitMode::Observe);
+    let observed = prepare_limits(context, request, &identity, observed);
+    decision.coverage = decision.coverage.max(observed.decision.coverage);
     // A wholly observed domain refuses nothing, not even a malformed call or a revoked key.
-    if plan.decision.refusal.is_some()
+    if decision.refusal.is_some()
         && domain.mode == LimitMode::Observe
         && domain.limits().all(Limit::is_observed)
     {
-        plan.decision.refusal = None;
+        decision.refusal = None;
     }
-    plan
+    pending.observed = Some(Box::new(observed));
+    pending
 }
 
-/// The plan if every limit were enforced, and who the caller is.
+/// As [`prepare`] if no limit were only observed. It also says who the caller is.
 pub fn prepare_enforcing_all<'p>(
     context: Context<'p, '_>,
     request: &Request<'_>,
-) -> (PendingDecision<'p>, Option<Who>) {
-    let caller = identify(context, request);
-    (
-        prepare_limits(context, request, &caller, None),
-        caller.ok().flatten().as_ref().and_then(Who::of),
-    )
+) -> (PendingDecision<'p>, Option<CallerId>) {
+    let identity = identify(context, request);
+    let caller_id = match &identity {
+        Identity::Known(caller) => CallerId::of(caller),
+        Identity::UnknownDomain | Identity::Unreadable(_) => None,
+    };
+    let pending = prepare_limits(context, request, &identity, Selection::All);
+    (pending, caller_id)
 }
 
-/// None in an unknown domain.
-type Identified<'p, 'a> = Result<Option<Caller<'p, 'a>>, Invalid>;
+enum Identity<'p, 'a> {
+    Known(Caller<'p, 'a>),
+    UnknownDomain,
+    Unreadable(Invalid),
+}
 
-fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Identified<'p, 'a> {
+fn identify<'p: 'a, 'a>(context: Context<'p, 'a>, request: &Request<'a>) -> Identity<'p, 'a> {
     match context.policy.domain(request.domain) {
-        Some(domain) => Caller::identify(context, domain, request).map(Some),
-        None if !context.policy.is_foreign(request.domain) => Ok(None),
-        None => Err(Invalid(
-            "this domain takes descriptors: call ShouldRateLimit or /json".into(),
-        )),
+        Some(domain) => match Caller::identify(context, domain, request) {
+            Ok(caller) => Identity::Known(caller),
+            Err(invalid) => Identity::Unreadable(invalid),
+        },
+        None if context.policy.is_foreign(request.domain) => {
+            let cause = "this domain takes descriptors: call ShouldRateLimit or /json";
+            Identity::Unreadable(Invalid(cause.into()))
+        }
+        None => Identity::UnknownDomain,
     }
 }
 
-fn prepare_limits<'p>(
+fn prepare_limits<'p: 'a, 'a>(
     context: Context<'p, '_>,
-    request: &Request<'_>,
-    caller: &Identified<'p, '_>,
-    only: Option<LimitMode>,
+    request: &Request<'a>,
+    identity: &Identity<'p, 'a>,
+    selection: Selection,
 ) -> PendingDecision<'p> {
-    let mut plan = PendingDecision::default();
-    plan.decision.now = context.now;
-    let filled = match caller {
-        Ok(Some(caller)) => fill(&mut plan, context, request, caller, only),
-        Ok(None) => Ok(()),
-        Err(invalid) => {
-            plan.decision.domain = context.policy.domain(request.domain);
-            Err(invalid.clone().into())
+    let mut pending = PendingDecision::default();
+    pending.decision.now = context.now.unix();
+    let refusal = match identity {
+        Identity::UnknownDomain => return pending,
+        Identity::Unreadable(invalid) => {
+            pending.decision.domain = context.policy.domain(request.domain);
+            Refusal::from(invalid.clone())
+        }
+        Identity::Known(caller) => {
+            let mut builder = Builder {
+                context,
+                request,
+                caller,
+                decision: &mut pending.decision,
+                charges: Charges::with_capacity(USUAL_LIMITS),
+                limits: Vec::with_capacity(USUAL_LIMITS),
+            };
+            match builder.add_limits(selection) {
+                Err(refusal) => refusal,
+                Ok(()) => {
+                    let Builder {
+                        charges, limits, ..
+                    } = builder;
+                    pending.operation = operation(request, caller, selection, charges);
+                    pending.limits = limits;
+                    return pending;
+                }
+            }
         }
     };
-    if let Err(refusal) = filled {
-        plan.decision.refusal = Some(refusal);
-        plan.decision.coverage = Coverage::Matched;
-        plan.decision.statuses.clear();
-        plan.group.charges.clear();
-    }
-    plan
+    pending.decision.refusal = Some(refusal);
+    pending.decision.coverage = Coverage::Matched;
+    pending
 }
 
-impl From<Invalid> for Refusal<'_> {
-    fn from(invalid: Invalid) -> Self {
-        Self::for_good(Cause::Invalid, None, Some(invalid.0))
+fn operation(
+    request: &Request,
+    caller: &Caller,
+    selection: Selection,
+    charges: Charges,
+) -> Option<Arc<Operation>> {
+    if charges.is_empty() {
+        return None;
     }
-}
-
-fn fill<'p>(
-    plan: &mut PendingDecision<'p>,
-    context: Context<'p, '_>,
-    request: &Request<'_>,
-    caller: &Caller<'p, '_>,
-    only: Option<LimitMode>,
-) -> Result<(), Refusal<'p>> {
-    let (domain, exempt) = (caller.domain, caller.is_exempt());
-    plan.decision.domain = Some(domain);
-    (plan.decision.route, plan.decision.plan) = (Some(caller.route), caller.plan);
-    plan.decision.named_plan = caller.named_plan;
-    plan.decision.coverage = if exempt {
-        Coverage::Matched
+    // Only a call that must be decided is worth a guess.
+    let uses_fallback = request.intent == Intent::Check
+        && selection != Selection::Only(LimitMode::Observe)
+        && caller.route.on_failure == OnFailure::Allow;
+    let if_store_fails = if uses_fallback {
+        IfStoreFails::UseFallback
     } else {
-        Coverage::NoLimit
+        IfStoreFails::Fail
     };
-    if caller.key == KeyStatus::Revoked {
-        return Err(Refusal::for_good(
-            Cause::Blocked,
-            None,
-            Some("The API key is revoked.".into()),
-        ));
+    Some(Arc::new(Operation::Check {
+        charges,
+        if_store_fails,
+    }))
+}
+
+/// What a call adds to the enforced limit that `limit` earns from, if there is one.
+fn enforced_source_amount(domain: &Domain, demands: &Demands, limit: &Limit) -> u64 {
+    let source = limit.earn.and_then(|earn| domain.limit(earn.from));
+    let Some(source) = source.filter(|source| !source.is_observed()) else {
+        return 0;
+    };
+    match demands.on(source) {
+        Ok(Applicability::Applies(demand)) if demand.intent == Intent::Check => demand.amount,
+        Ok(_) | Err(_) => 0,
     }
-    let cost = caller.attributes.amount(AttributeId::COST)?;
+}
 
-    plan.group.falls_back =
-        request.intent == Intent::Check && caller.route.on_failure == OnFailure::Allow;
+/// Gathers the charges of one operation.
+struct Builder<'b, 'p, 'a, 'o> {
+    context: Context<'p, 'o>,
+    request: &'b Request<'a>,
+    caller: &'b Caller<'p, 'a>,
+    decision: &'b mut Decision<'p>,
+    charges: Charges,
+    limits: Vec<LoweredLimit<'p>>,
+}
 
-    let shared = domain
-        .unloaded_keys
-        .as_ref()
-        .filter(|_| caller.key == KeyStatus::Presumed);
-    for limit in domain
-        .candidates(caller.route.index, |id| caller.attributes.tested(id))
-        .chain(shared)
-    {
-        if only.is_some_and(|mode| mode != limit.mode) {
-            continue;
+impl<'p: 'a, 'a> Builder<'_, 'p, 'a, '_> {
+    /// An error is a refusal that needs no store.
+    fn add_limits(&mut self, selection: Selection) -> Result<(), Refusal<'p>> {
+        let caller = self.caller;
+        let domain = caller.domain;
+        self.decision.domain = Some(domain);
+        self.decision.route = Some(caller.route);
+        self.decision.plan = caller.plan;
+        self.decision.named_plan = caller.named_plan;
+        if caller.key == KeyStatus::Revoked {
+            let detail = "The API key is revoked.".to_owned();
+            return Err(Refusal::permanent(Cause::Blocked, None, Some(detail)));
         }
-        let Ok(usage) = usage(caller, request, limit, exempt, cost)? else {
-            continue;
+        let demands = Demands::new(caller, self.request)?;
+        self.decision.coverage = if demands.is_exempt {
+            Coverage::Matched
+        } else {
+            Coverage::NoLimit
         };
-        let coverage = if limit.capacity && domain.limits_callers {
+
+        let candidates = domain.candidates(caller.route.index, |id| {
+            caller.attributes.for_conditions(id)
+        });
+        let is_presumed = caller.key == KeyStatus::Presumed;
+        let ceiling_for_presumed = domain.unloaded_keys.as_ref().filter(|_| is_presumed);
+        for limit in candidates.chain(ceiling_for_presumed) {
+            if selection != Selection::All && selection != Selection::Only(limit.mode) {
+                continue;
+            }
+            if let Applicability::Applies(demand) = demands.on(limit)? {
+                let source_amount = match selection {
+                    Selection::Only(LimitMode::Observe) => {
+                        enforced_source_amount(domain, &demands, limit)
+                    }
+                    Selection::Only(LimitMode::Enforce) | Selection::All => 0,
+                };
+                self.add_limit(limit, demand, source_amount)?;
+            }
+            if self.charges.len() > MAX_CHARGES_OF_CHECK {
+                return Err(Invalid("too many limits apply to one call".into()).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// `source_amount` is what this call will already have added to the limit that `limit` earns from.
+    fn add_limit(
+        &mut self,
+        limit: &'p Limit,
+        demand: Demand,
+        source_amount: u64,
+    ) -> Result<(), Refusal<'p>> {
+        let context = self.context;
+        let caller = self.caller;
+        let coverage = if limit.capacity && caller.domain.limits_callers {
             Coverage::CapacityOnly
         } else {
             Coverage::Matched
         };
-        plan.decision.coverage = plan.decision.coverage.max(coverage);
+        self.decision.coverage = self.decision.coverage.max(coverage);
 
         let allowance = caller.allowance(limit);
         let is_quota = matches!(allowance.kind, Kind::Quota { .. });
+        let takes_slots = matches!(allowance.kind, Kind::Concurrent { .. }) && allowance.count > 0;
+        if takes_slots && !self.request.will_finish && !allowance.is_unlimited() {
+            self.decision.skipped = Some(limit);
+            return Ok(());
+        }
+        self.decision.applied.push(limit);
         // An unlimited quota is still counted, for usage reports.
         if allowance.is_unlimited() && !is_quota {
-            plan.decision.unlimited.push(limit);
-            continue;
+            return Ok(());
         }
-        if !request.will_finish
-            && matches!(allowance.kind, Kind::Concurrent { .. })
-            && allowance.count > 0
-        {
-            plan.decision.skipped = Some(limit);
-            continue;
-        }
-        let Counter { key, meter, input } = Counter::of(context, caller, limit, allowance);
-        plan.group
-            .inputs
-            .extend((context.secret_is_provisional && is_quota).then_some((key, input)));
-        let mut status = LimitStatus::new(limit, allowance, key, meter, usage.amount);
-        status.descriptors = usage.descriptors;
-        match usage.intent {
+
+        let applied = AppliedLimit {
+            limit,
+            allowance,
+            counter: keys::counter(context, caller, limit, allowance, Scope::Limit),
+            amount: demand.amount,
+            descriptors: demand.descriptors,
+        };
+        let lowered = match demand.intent {
+            Intent::Charge => self.lower_amendment(applied, Change::Charge),
+            Intent::Refund => self.lower_amendment(applied, Change::Refund),
             Intent::Check => {
-                status.is_settled =
-                    limit.outcome.is_some() || limit.settle.unwrap_or(usage.is_estimate);
-                status.open = request.will_finish && status.is_settled;
-                gate::check(
-                    &mut plan.group,
-                    &mut status,
-                    context,
-                    caller,
-                    request.max_wait,
-                )?;
+                let mut gate =
+                    Gate::new(context, caller, self.request, applied, demand.is_settled)?;
+                gate.earn_nothing_from(source_amount);
+                LoweredLimit::Gate(gate.lower(&mut self.charges))
             }
-            Intent::Charge => gate::amend(&mut plan.group, &mut status, Mode::Record, usage.amount),
-            Intent::Refund => gate::amend(&mut plan.group, &mut status, Mode::Refund, usage.amount),
+        };
+        self.limits.push(lowered);
+        if is_quota {
+            self.note_quota(&applied);
         }
-        if is_quota
-            && limit.per.contains(&AttributeId::TENANT)
-            && plan.decision.tenant.is_none()
-            && shared.is_none()
-        {
+        Ok(())
+    }
+
+    fn lower_amendment(&mut self, applied: AppliedLimit<'p>, change: Change) -> LoweredLimit<'p> {
+        let amendment = Amendment {
+            applied,
+            change,
+            estimate: 0,
+            sharer: sharers_counter(self.context, self.caller, &applied),
+        };
+        LoweredLimit::Amendment(amendment.lower(&mut self.charges))
+    }
+
+    /// Keeps what billing needs: the tenant for reports, and a way to find the count after an outage.
+    fn note_quota(&mut self, applied: &AppliedLimit) {
+        let caller = self.caller;
+        if self.context.secret_is_provisional {
+            let input = keys::digest_input(self.context, caller, applied.limit, applied.allowance);
+            let key = applied.counter.key;
+            self.charges.note_provisional_key(key, input);
+        }
+        let is_for_tenant = applied.limit.per.contains(&AttributeId::TENANT);
+        if is_for_tenant && self.decision.tenant.is_none() && caller.key != KeyStatus::Presumed {
             let tenant = caller.attributes.get(AttributeId::TENANT);
-            plan.decision.tenant = tenant
-                .filter(|name| name.len() <= LONGEST_REPORTED_TENANT)
-                .map(Vec::from);
-        }
-        plan.decision.statuses.push(status);
-        // A finish may need as many again.
-        if plan.group.charges.len() > MAX_CHARGES / 4 {
-            return Err(Invalid("too many limits apply to one call".into()).into());
+            let reported = tenant.filter(|name| name.len() <= LONGEST_REPORTED_TENANT);
+            self.decision.tenant = reported.map(Vec::from);
         }
     }
-    Ok(())
-}
-
-/// What a call does to one limit.
-pub(super) struct Usage {
-    intent: Intent,
-    pub amount: u64,
-    descriptors: u64,
-    /// The caller worked the amount out, and may know better when the call ends.
-    is_estimate: bool,
-}
-
-pub(super) fn usage(
-    caller: &Caller,
-    request: &Request,
-    limit: &Limit,
-    exempt: bool,
-    cost: Option<u64>,
-) -> Result<Result<Usage, Mismatch>, Invalid> {
-    let spared = exempt && !limit.capacity && limit.allowance.kind != Kind::Deny;
-    if let Some(mismatch) = spared
-        .then_some(Mismatch::Exempt)
-        .or_else(|| caller.mismatch(limit))
-    {
-        return Ok(Err(mismatch));
-    }
-    let descriptors = caller.attributes.sources(&limit.reads);
-    let given = match limit.unit {
-        Unit::Cost => cost,
-        Unit::Requests => None,
-        Unit::Attribute(id) => caller.attributes.amount(id)?,
-    };
-    let own = request.among(descriptors);
-    let is_counted = matches!(
-        limit.allowance.kind,
-        Kind::Rate { .. } | Kind::Window { .. } | Kind::Quota { .. }
-    );
-    let refunded = is_counted
-        && (limit.unit == Unit::Cost || given.is_some())
-        && own.clone().any(|each| each.refund);
-    let hits = own
-        .filter(|each| each.refund == refunded)
-        .map(|each| each.hits.unwrap_or(request.hits))
-        .max();
-    let hits = hits.unwrap_or(request.hits);
-
-    let only_refunds =
-        !request.descriptors.is_empty() && request.descriptors.iter().all(|each| each.refund);
-    let intent = match request.intent {
-        _ if refunded => Intent::Refund,
-        Intent::Check if !only_refunds => Intent::Check,
-        Intent::Charge | Intent::Refund if is_counted && given.is_some() => request.intent,
-        _ => return Ok(Err(Mismatch::NoAmount)),
-    };
-    let amount = match (limit.unit, given.or(limit.reserve)) {
-        (Unit::Cost, _) => cost
-            .unwrap_or(caller.route.cost)
-            .saturating_mul(hits)
-            .min(MAX_AMOUNT),
-        (Unit::Requests, _) => hits.min(1),
-        (Unit::Attribute(_), Some(amount)) => amount,
-        (Unit::Attribute(_), None) if limit.names_route(caller.route.index) => 0,
-        (Unit::Attribute(id), None) => return Ok(Err(Mismatch::Missing(id))),
-    };
-    let is_estimate = is_counted && (given.is_some() || matches!(limit.unit, Unit::Attribute(_)));
-    Ok(Ok(Usage {
-        intent,
-        amount,
-        descriptors,
-        is_estimate,
-    }))
 }

@@ -2,6 +2,7 @@
 
 use crate::time::Micros;
 
+/// A set of descriptors is held in one `u64`, a bit for each.
 pub const MAX_DESCRIPTORS: usize = 64;
 pub const MAX_ENTRIES: usize = 256;
 
@@ -19,13 +20,16 @@ pub struct Request<'a> {
     pub(super) descriptors: Vec<Descriptor>,
 }
 
+/// One attribute, as it was sent.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
+    /// The index of the descriptor that held it.
     pub descriptor: usize,
 }
 
+/// Envoy sends attributes in groups, each of which can have its own hits. Other callers send one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Descriptor {
     pub hits: Option<u64>,
@@ -75,10 +79,8 @@ impl<'a> Request<'a> {
         V: AsRef<[u8]> + ?Sized + 'a,
     {
         let mut request = Self::new(domain.as_bytes());
-        let entries = attributes
-            .into_iter()
-            .map(|(key, value)| (key.as_ref(), value.as_ref()));
-        request.add_descriptor(entries, None, false);
+        let as_bytes = |(key, value): (&'a K, &'a V)| (key.as_ref(), value.as_ref());
+        request.add_descriptor(attributes.into_iter().map(as_bytes), None, false);
         request
     }
 
@@ -92,18 +94,24 @@ impl<'a> Request<'a> {
     ) {
         let descriptor = self.descriptors.len();
         self.descriptors.push(Descriptor { hits, refund });
-        self.entries
-            .extend(entries.into_iter().map(|(key, value)| Entry {
-                key,
-                value,
-                descriptor,
-            }));
+        let entry = |(key, value)| Entry {
+            key,
+            value,
+            descriptor,
+        };
+        self.entries.extend(entries.into_iter().map(entry));
     }
 
-    /// The descriptors among a set of them, given as one bit each.
-    pub(super) fn among(&self, set: u64) -> impl Iterator<Item = &Descriptor> + Clone {
-        let all = self.descriptors.iter().take(MAX_DESCRIPTORS).enumerate();
-        all.filter(move |(index, _)| set >> index & 1 == 1)
-            .map(|(_, descriptor)| descriptor)
+    /// The descriptors in a set, which has one bit for each.
+    pub(super) fn descriptors_in(&self, set: u64) -> impl Iterator<Item = &Descriptor> + Clone {
+        let numbered = self.descriptors.iter().take(MAX_DESCRIPTORS).enumerate();
+        let members = numbered.filter(move |(index, _)| set & (1 << index) != 0);
+        members.map(|(_, descriptor)| descriptor)
+    }
+
+    /// Whether the call does nothing but return hits.
+    pub(super) fn only_refunds(&self) -> bool {
+        let mut descriptors = self.descriptors.iter();
+        descriptors.len() > 0 && descriptors.all(|descriptor| descriptor.refund)
     }
 }

@@ -1,161 +1,247 @@
-//! Plans what happens after the check: a finish, a renewal, a report of utilisation.
+//! Prepares what follows a check: its finish, or the renewal of its ticket.
 
-use super::Context;
+use std::sync::Arc;
+
+use super::amendment::{Amendment, Change, LoweredAmendment};
 use super::attributes::Attributes;
-use super::caller::Caller;
-use super::decision::LimitStatus;
-use super::gate::{self, Companion, Counter};
-use super::prepare::PendingDecision;
-use super::request::{Invalid, Request};
+use super::context::Context;
+use super::decision::Decision;
+use super::gate::start_block_unless;
+use super::request::Request;
+use super::status::AppliedLimit;
 use super::ticket::{Item, Ticket};
-use crate::policy::{AttributeId, Kind, Limit, Share, Unit};
-use crate::store::{Charge, Group, Meter, Mode};
-use crate::time::Micros;
+use crate::policy::{AttributeId, Conditions, Domain, Limit, Unit};
+use crate::store::{Action, Charge, Charges, ClaimKind, Operation, Outcome, Role};
+use crate::time::{DAY, HOUR, Micros, StoreTime};
 
-/// Frees the ticket's slots and corrects its amounts by what the finish reports. Whatever the
+/// A settlement that waits for the store.
+pub struct PendingSettlement<'p> {
+    pub operation: Arc<Operation>,
+    /// The names of the reported attributes that could not be read. Their estimates stay.
+    pub ignored: Vec<String>,
+    decision: Decision<'p>,
+    amendments: Vec<LoweredAmendment<'p>>,
+}
+
+impl<'p> PendingSettlement<'p> {
+    /// Where the caller stands with the limits that were settled.
+    pub fn complete(mut self, outcome: &Outcome) -> Decision<'p> {
+        self.decision.now = outcome.now.unix();
+        let raise = |amendment: &LoweredAmendment<'p>| amendment.raise(outcome);
+        self.decision.statuses = self.amendments.iter().map(raise).collect();
+        self.decision
+    }
+}
+
+/// Frees the ticket's slots, and corrects its amounts by what the finish reports. Whatever the
 /// finish leaves out stays as it was counted.
-pub fn settlement<'p>(
+pub fn prepare_finish<'p>(
     context: Context<'p, '_>,
     ticket: &Ticket,
     report: &Request<'_>,
-) -> Result<PendingDecision<'p>, Invalid> {
-    let mut plan = slots(context, ticket, Mode::TakeBack);
-    let Some(domain) = plan.decision.domain else {
-        return Ok(plan);
-    };
-    let facts = Attributes::read(&domain.schema, report)?;
-    let hits = report
-        .descriptors
-        .iter()
-        .filter(|each| !each.refund)
-        .filter_map(|each| each.hits)
-        .max();
-
-    for item in ticket
-        .items
-        .iter()
-        .filter(|item| !matches!(item.meter, Meter::Slots { .. }))
-    {
-        // If the limit has left the policy, its count no longer matters.
-        let Some(limit) = domain.limit_named(&item.limit) else {
-            continue;
-        };
-        let actual = actual(limit, &facts, hits)?.unwrap_or(item.amount);
-        let (mode, change) = match actual.checked_sub(item.amount) {
-            // Nothing was reserved, so there is no earlier window to correct.
-            Some(more) if item.amount == 0 => (Mode::Record, more),
-            Some(more) => (Mode::TopUp, more),
-            None => (Mode::TakeBack, item.amount - actual),
-        };
-        let mut status = LimitStatus::new(limit, item.allowance, item.key, item.meter, 0);
-        gate::amend(&mut plan.group, &mut status, mode, change);
-        plan.decision.statuses.push(status);
-        if actual > 0 {
-            block_if_spent(&mut plan.group, limit, item, actual);
+) -> PendingSettlement<'p> {
+    let decision = decision_for(context, ticket);
+    let mut charges = slot_charges(ticket, |at| Action::TakeBack { at });
+    let mut amendments = Vec::new();
+    let mut ignored = Vec::new();
+    let mut has_excess = false;
+    let mut late_window = 0;
+    if let Some(domain) = decision.domain {
+        let mut report = Report::read(domain, report);
+        for item in ticket.items().filter(|item| !item.counter.meter.is_slots()) {
+            // If the limit has left the policy, its count no longer matters.
+            let Some(limit) = domain.limit_named(item.limit) else {
+                continue;
+            };
+            let actual = report.actual_amount(limit).unwrap_or(item.amount);
+            has_excess |= actual > item.amount;
+            late_window = late_window.max(late_window_for(limit.unit));
+            amendments.push(settle_item(limit, &item, actual, &mut charges));
         }
+        let name = |id: &AttributeId| domain.schema.name(*id).into_owned();
+        ignored = report.ignored.iter().map(name).collect();
     }
-    Ok(plan)
+    let kind = ClaimKind::Finish {
+        has_excess,
+        late_window,
+    };
+    let claim = ticket.claim(context.secret, kind);
+    PendingSettlement {
+        operation: Arc::new(Operation::Settlement { charges, claim }),
+        ignored,
+        decision,
+        amendments,
+    }
 }
 
 /// Holds the ticket's slots, and keeps the ticket open, for as long again.
-pub fn renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> PendingDecision<'p> {
-    slots(context, ticket, Mode::Renew)
-}
-
-fn slots<'p>(context: Context<'p, '_>, ticket: &Ticket, mode: Mode) -> PendingDecision<'p> {
-    let mut plan = PendingDecision::default();
-    plan.decision.domain = context.policy.domain(ticket.domain.as_bytes());
-    plan.decision.tenant = ticket.tenant.clone();
-    plan.decision.named_plan = plan
-        .decision
-        .domain
-        .zip(ticket.plan.as_ref())
-        .and_then(|(domain, name)| domain.plan_named(name.as_bytes()));
-    plan.group.claim = Some(ticket.claim(context.secret, mode == Mode::Renew));
-    for item in ticket
-        .items
-        .iter()
-        .filter(|item| matches!(item.meter, Meter::Slots { .. }))
-    {
-        let keys = [item.key].into_iter().chain(item.own_slots);
-        plan.group.charges.extend(
-            keys.map(|key| Charge::new(key, item.meter, mode, item.amount, item.allowance.count)),
-        );
+pub fn prepare_renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> PendingSettlement<'p> {
+    let charges = slot_charges(ticket, |at| Action::Renew { at });
+    // It must come before the first slot lapses, since somebody else may then have that.
+    let holds = ticket.items().filter_map(|item| item.counter.meter.hold());
+    let within = holds.min().unwrap_or(ticket.life());
+    let claim = ticket.claim(context.secret, ClaimKind::Renew { within });
+    PendingSettlement {
+        operation: Arc::new(Operation::Settlement { charges, claim }),
+        ignored: Vec::new(),
+        decision: decision_for(context, ticket),
+        amendments: Vec::new(),
     }
-    plan
 }
 
-/// What the call turned out to count, if the finish says.
-fn actual(limit: &Limit, facts: &Attributes, hits: Option<u64>) -> Result<Option<u64>, Invalid> {
-    if let Some(outcome) = &limit.outcome {
-        // Hanging up is not free. Other attributes, such as a header, may rightly be absent, but
-        // only a status shows that there was a response to take them from.
-        let mut tested = outcome.attributes();
-        let is_known =
-            facts.get(AttributeId::STATUS).is_some() || tested.all(|id| facts.get(id).is_some());
-        if is_known && !facts.meet(outcome) {
-            return Ok(Some(0));
+/// How long after its ticket's life a finish can still charge what exceeds the estimate.
+///
+/// The store remembers for this long that the ticket was finished. Calls that send a `cost` can be
+/// very many and are brief, so they get less than calls that count something such as tokens.
+fn late_window_for(unit: Unit) -> Micros {
+    match unit {
+        Unit::Attribute(_) => DAY,
+        Unit::Cost => HOUR,
+        Unit::Requests => 0,
+    }
+}
+
+fn decision_for<'p>(context: Context<'p, '_>, ticket: &Ticket) -> Decision<'p> {
+    let domain = context.policy.domain(ticket.domain().as_bytes());
+    let find_plan = |name: &str| domain?.plan_named(name.as_bytes());
+    Decision {
+        domain,
+        tenant: ticket.tenant().map(Vec::from),
+        named_plan: ticket.named_plan().and_then(find_plan),
+        ..Decision::default()
+    }
+}
+
+/// A charge for each of the ticket's slots. They need no policy, so they outlast their limit.
+fn slot_charges(ticket: &Ticket, action: impl Fn(StoreTime) -> Action) -> Charges {
+    let mut charges = Charges::default();
+    for item in ticket.items().filter(|item| item.counter.meter.is_slots()) {
+        for counter in [Some(item.counter), item.sharer].into_iter().flatten() {
+            let action = action(item.counted_at);
+            let ceiling = item.allowance.count;
+            charges.push(Charge::new(counter, action, item.amount, ceiling));
         }
     }
-    match limit.unit {
-        Unit::Cost => Ok(facts.amount(AttributeId::COST)?.or(hits)),
-        Unit::Requests => Ok(None),
-        Unit::Attribute(id) => facts.amount(id),
-    }
+    charges
 }
 
-/// Starts the block of an outcome limit once settled calls alone leave no room for another.
-fn block_if_spent(group: &mut Group, limit: &Limit, item: &Item, actual: u64) {
+fn settle_item<'p>(
+    limit: &'p Limit,
+    item: &Item,
+    actual: u64,
+    charges: &mut Charges,
+) -> LoweredAmendment<'p> {
+    let at = item.counted_at;
+    let change = if actual < item.amount {
+        Change::BelowEstimate(at)
+    } else if item.amount == 0 {
+        // Nothing was reserved, so there is no earlier window to correct.
+        Change::Charge
+    } else {
+        Change::AboveEstimate(at)
+    };
+    let amendment = Amendment {
+        applied: AppliedLimit {
+            limit,
+            allowance: item.allowance,
+            counter: item.counter,
+            amount: actual.abs_diff(item.amount),
+            descriptors: 0,
+        },
+        change,
+        estimate: item.amount,
+        sharer: item.sharer,
+    };
+    let lowered = amendment.lower(charges);
+
+    if let Some(length) = item.in_flight {
+        let in_flight = item.counter.companion(Role::InFlight { length });
+        let action = Action::TakeBack { at };
+        charges.push(Charge::new(in_flight, action, item.amount, 0));
+    }
     if let (Some(_), Some(length)) = (&limit.outcome, limit.block_for) {
-        let not_yet_spent = item.allowance.ceiling().saturating_sub(item.amount.max(1));
-        let settled = Charge::new(
-            Companion::Settled.of(item.key),
-            item.meter,
-            Mode::Record,
-            actual,
-            not_yet_spent,
-        );
-        group
-            .charges
-            .extend([settled, gate::block(item.key, length, true)]);
+        block_if_spent(item, actual, length, charges);
     }
+    lowered
 }
 
-/// Sets the figure by which a `utilisation` limit sheds, for `life`.
-pub fn report(
-    context: Context<'_, '_>,
-    request: &Request<'_>,
-    limit: &str,
-    utilisation: Share,
-    life: Micros,
-) -> Result<Group, Invalid> {
-    let domain = context
-        .policy
-        .domain(request.domain)
-        .ok_or_else(|| Invalid("there is no such domain".into()))?;
-    let limit = domain
-        .limit_named(limit)
-        .filter(|limit| limit.allowance.kind == Kind::Utilisation);
-    let limit = limit
-        .ok_or_else(|| Invalid("the domain has no `utilisation` limit of that name".into()))?;
-    let caller = Caller::identify(context, domain, request)?;
-    if let Some(missing) = limit
-        .per
-        .iter()
-        .find(|id| caller.attributes.get(**id).is_none())
-    {
-        return Err(Invalid(format!(
-            "the limit is per `{}`, so the report needs that attribute",
-            domain.schema.name(*missing)
-        )));
+/// Starts the block of an outcome limit once finished calls alone leave no room for another.
+fn block_if_spent(item: &Item, actual: u64, length: Micros, charges: &mut Charges) {
+    if actual == 0 {
+        return;
     }
-    let key = Counter::of(context, &caller, limit, limit.allowance).key;
-    let charge = Charge::new(
-        key,
-        Meter::Mark { length: life },
-        Mode::Replace,
-        utilisation.0.into(),
-        Share::ALL.0.into(),
-    );
-    Ok(Group::of(vec![charge]))
+    let room_for_another = item.allowance.ceiling().saturating_sub(item.amount.max(1));
+    let settled = item.counter.companion(Role::Settled);
+    let settled = charges.push(Charge::new(settled, Action::Add, actual, room_for_another));
+    charges.push(start_block_unless(settled, item.counter, length));
+}
+
+/// What a finish says about its call. A value that cannot be read spoils no other.
+struct Report<'a> {
+    attributes: Attributes<'a>,
+    /// The attributes that were sent with two different values.
+    ambiguous: Vec<AttributeId>,
+    /// Through Envoy, a descriptor's hits can stand for `cost`.
+    hits: Option<u64>,
+    /// The attributes that a limit needed, and that could not be read.
+    ignored: Vec<AttributeId>,
+}
+
+impl<'a> Report<'a> {
+    fn read(domain: &'a Domain, report: &Request<'a>) -> Self {
+        let (attributes, ambiguous) = Attributes::read_leniently(domain, report);
+        let descriptors = report.descriptors.iter();
+        let charging = descriptors.filter(|descriptor| !descriptor.refund);
+        Self {
+            attributes,
+            ambiguous,
+            hits: charging.filter_map(|descriptor| descriptor.hits).max(),
+            ignored: Vec::new(),
+        }
+    }
+
+    /// What the call turned out to count for a limit, if the finish says.
+    fn actual_amount(&mut self, limit: &Limit) -> Option<u64> {
+        if let Some(outcome) = &limit.outcome
+            && self.rules_out(outcome)
+        {
+            return Some(0);
+        }
+        match limit.unit {
+            Unit::Requests => None,
+            Unit::Cost if self.attributes.get(AttributeId::COST).is_none() => self.hits,
+            Unit::Cost => self.amount(AttributeId::COST),
+            Unit::Attribute(id) => self.amount(id),
+        }
+    }
+
+    /// Whether the call is known not to have had this outcome. Hanging up must not be free, so a
+    /// finish that says nothing rules nothing out.
+    fn rules_out(&mut self, outcome: &Conditions) -> bool {
+        if let Some(id) = outcome.attributes().find(|id| self.ambiguous.contains(id)) {
+            self.ignore(id);
+            return false;
+        }
+        // An attribute such as a header may rightly be absent, but only a status shows that there
+        // was a response to take it from.
+        let is_present = |id| self.attributes.get(id).is_some();
+        let is_known = is_present(AttributeId::STATUS) || outcome.attributes().all(is_present);
+        is_known && !self.attributes.meet(outcome)
+    }
+
+    fn amount(&mut self, id: AttributeId) -> Option<u64> {
+        match self.attributes.amount(id) {
+            Ok(amount) if !self.ambiguous.contains(&id) => amount,
+            Ok(_) | Err(_) => {
+                self.ignore(id);
+                None
+            }
+        }
+    }
+
+    fn ignore(&mut self, id: AttributeId) {
+        if !self.ignored.contains(&id) {
+            self.ignored.push(id);
+        }
+    }
 }

@@ -1,16 +1,32 @@
 //! A signed note of what a check took, from which any replica can finish the call.
+//!
+//! A ticket holds the figures that applied at the check, so a finish needs none of the call's
+//! attributes, and is not upset by a reload. What makes it count once is its claim; see
+//! `store/claim.rs` for those cases. This is where a finish goes:
+//!
+//! | The check was counted by | The finish reaches | It is applied |
+//! |---|---|---|
+//! | The store | Any replica | In the store |
+//! | The store for some limits, and the fallback for others | Any replica | In the store. The fallback's estimates stay |
+//! | The fallback | The same replica | In its fallback, which owes the difference to the store |
+//! | The fallback | Another replica | Nowhere: it fails, and the estimates stay |
+//!
+//! The text is base64url of the postcard encoding of a [`Body`], then that of the [`Extra`]s, and
+//! a signature. Tickets outlive a release, so fields are never changed or reordered. What a release
+//! adds goes after all the rest, where an earlier one does not look.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
 
 use super::decision::Decision;
 use crate::policy::Allowance;
 use crate::secret::{Purpose, Secret};
-use crate::store::{Claim, Key, Meter, TICKETS_PER_LEDGER};
-use crate::time::Micros;
+use crate::store::{Claim, ClaimKind, Counter, Key, Meter, TICKETS_PER_LEDGER};
+use crate::time::{Micros, StoreTime};
 
-/// Raised whenever the layout changes, that of `Allowance` and `Meter` included.
+/// It is signed with the ticket, so raising it would void every ticket in flight.
 const VERSION: u64 = 1;
 
 /// Tells one ticket from every other.
@@ -18,88 +34,118 @@ const VERSION: u64 = 1;
 pub struct Serial {
     /// Random for each process.
     pub issuer: u64,
-    /// Of its ledger. Each has its own numbers.
+    /// The shard of its ledger. Each shard has its own run of numbers.
     pub shard: u8,
     pub number: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Ticket {
-    pub serial: Serial,
-    /// Set if the store had failed and the issuer counted the call in memory, with this weight.
-    pub local_weight: Option<u64>,
-    pub domain: String,
-    issued: Micros,
-    life: Micros,
-    pub(super) tenant: Option<Vec<u8>>,
-    pub(super) plan: Option<String>,
-    pub(super) items: Vec<Item>,
+    body: Body,
+    /// One for each item.
+    extras: Vec<Extra>,
 }
 
-/// It carries the figures that held at the check, so a finish needs none of the call's attributes.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Item {
-    pub limit: String,
-    pub allowance: Allowance,
-    pub key: Key,
-    pub meter: Meter,
-    pub amount: u64,
-    pub own_slots: Option<Key>,
+struct Body {
+    serial: Serial,
+    /// Set if the issuer's fallback counted the call, as one of this many replicas.
+    fallback_replicas: Option<u64>,
+    domain: String,
+    /// The earliest time at which an item was counted.
+    issued: StoreTime,
+    life: Micros,
+    tenant: Option<Vec<u8>>,
+    named_plan: Option<String>,
+    items: Vec<StoredItem>,
 }
 
-impl Item {
-    fn hold(&self) -> Option<Micros> {
-        if let Meter::Slots { hold } = self.meter {
-            Some(hold)
-        } else {
-            None
-        }
-    }
+#[derive(Debug, Serialize, Deserialize)]
+struct StoredItem {
+    limit: String,
+    allowance: Allowance,
+    key: Key,
+    meter: Meter,
+    amount: u64,
+    sharer: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Extra {
+    /// Shards, and the observed limits' operation, each count at a time of their own.
+    counted_after_issue: Micros,
+    in_flight: Option<Micros>,
+}
+
+/// What the check took of one limit.
+pub(super) struct Item<'t> {
+    pub limit: &'t str,
+    pub allowance: Allowance,
+    pub counter: Counter,
+    pub amount: u64,
+    pub counted_at: StoreTime,
+    /// The caller's own counter of a fair limit.
+    pub sharer: Option<Counter>,
+    /// The length of the limit's record of calls in flight, if the amount was added to that.
+    pub in_flight: Option<Micros>,
 }
 
 impl Ticket {
-    /// The ticket for an admitted call, if its finish will have anything to do.
+    /// The ticket for an admitted call, if its finish will have anything to do. `next_serial` is
+    /// given a shard that the finish goes to anyway.
     pub fn issue(
         decision: &Decision<'_>,
-        weight: u64,
-        serial: impl FnOnce(usize) -> Serial,
+        replicas: u64,
+        next_serial: impl FnOnce(usize) -> Serial,
     ) -> Option<Self> {
-        let open = decision.statuses.iter().filter(|status| status.open);
-        // Where only some shards failed, the finish goes to the store, and local estimates stay.
-        let local = open.clone().all(|status| status.local);
-        let open = open.filter(|status| status.local == local);
-        let items: Vec<Item> = open
-            .map(|each| Item {
-                limit: each.limit.name.clone(),
-                allowance: Allowance {
-                    count: each.count(),
-                    ..each.allowance
-                },
-                key: each.key,
-                meter: each.meter,
-                amount: each.amount,
-                own_slots: each.own_slots,
-            })
-            .collect();
         let domain = decision.domain?;
-        let life = items
-            .iter()
-            .map(|item| item.hold().unwrap_or(domain.ticket_life + decision.delay))
-            .max()?;
-        Some(Self {
-            serial: serial(items.last()?.key.shard()),
-            local_weight: local.then_some(weight),
+        let statuses = decision.statuses.iter();
+        let unfinished = statuses.filter_map(|status| Some((status, status.unfinished?)));
+        let is_local = unfinished.clone().all(|(status, _)| status.local);
+        let included = unfinished.filter(|(status, _)| status.local == is_local);
+        let issued = included
+            .clone()
+            .map(|(status, _)| status.counted_at)
+            .min()?;
+
+        let mut items = Vec::new();
+        let mut extras = Vec::new();
+        let mut life = 0;
+        for (status, unfinished) in included {
+            let Counter { key, meter } = status.counter;
+            life = life.max(meter.hold().unwrap_or(domain.ticket_life + decision.delay));
+            items.push(StoredItem {
+                limit: status.limit.name.clone(),
+                allowance: Allowance {
+                    count: status.count(),
+                    ..status.allowance
+                },
+                key,
+                meter,
+                amount: status.amount,
+                sharer: unfinished.sharer,
+            });
+            extras.push(Extra {
+                counted_after_issue: status.counted_at.unix().since(issued.unix()),
+                in_flight: unfinished.in_flight,
+            });
+        }
+        let body = Body {
+            serial: next_serial(items.last()?.key.shard()),
+            fallback_replicas: is_local.then_some(replicas),
             domain: domain.name.clone(),
-            issued: decision.now,
+            issued,
             life,
             tenant: decision.tenant.clone(),
-            plan: decision.named_plan.map(|plan| plan.name.clone()),
+            named_plan: decision.named_plan.map(|plan| plan.name.clone()),
             items,
-        })
+        };
+        Some(Self { body, extras })
     }
 
     pub fn seal(&self, secret: Secret) -> Option<String> {
-        let mut bytes = postcard::to_extend(self, Vec::with_capacity(256)).ok()?;
+        let content = (&self.body, &self.extras);
+        let mut bytes = postcard::to_extend(&content, Vec::with_capacity(256)).ok()?;
         bytes.extend(signature(secret, &bytes).to_le_bytes());
         Some(URL_SAFE_NO_PAD.encode(bytes))
     }
@@ -107,51 +153,86 @@ impl Ticket {
     /// None unless a replica with this secret sealed the text.
     pub fn open(text: &[u8], secret: Secret) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD.decode(text.trim_ascii()).ok()?;
-        let (body, signed) = bytes.split_last_chunk()?;
-        let genuine =
-            subtle::ConstantTimeEq::ct_eq(&u128::from_le_bytes(*signed), &signature(secret, body));
-        bool::from(genuine).then(|| postcard::from_bytes(body).ok())?
+        let (content, signed) = bytes.split_last_chunk()?;
+        let is_genuine = u128::from_le_bytes(*signed).ct_eq(&signature(secret, content));
+        if !bool::from(is_genuine) {
+            return None;
+        }
+        let (body, rest): (Body, _) = postcard::take_from_bytes(content).ok()?;
+        let extras = if rest.is_empty() {
+            vec![Extra::default(); body.items.len()]
+        } else {
+            postcard::from_bytes(rest).ok()?
+        };
+        Some(Self { body, extras })
     }
 
-    /// A renewal must come before the first slot lapses, since somebody else may then have it.
-    pub(super) fn claim(&self, secret: Secret, renew: bool) -> Claim {
+    pub fn issuer(&self) -> u64 {
+        self.body.serial.issuer
+    }
+
+    /// Set if the issuer's fallback counted the call, as one of this many replicas.
+    pub fn fallback_replicas(&self) -> Option<u64> {
+        self.body.fallback_replicas
+    }
+
+    pub(super) fn domain(&self) -> &str {
+        &self.body.domain
+    }
+
+    pub(super) fn tenant(&self) -> Option<&[u8]> {
+        self.body.tenant.as_deref()
+    }
+
+    pub(super) fn named_plan(&self) -> Option<&str> {
+        self.body.named_plan.as_deref()
+    }
+
+    pub(super) fn life(&self) -> Micros {
+        self.body.life
+    }
+
+    pub(super) fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        let items = self.body.items.iter().zip(&self.extras);
+        items.map(|(item, extra)| {
+            let meter = item.meter;
+            Item {
+                limit: &item.limit,
+                allowance: item.allowance,
+                counter: Counter {
+                    key: item.key,
+                    meter,
+                },
+                amount: item.amount,
+                counted_at: self.body.issued + extra.counted_after_issue,
+                sharer: item.sharer.map(|key| Counter { key, meter }),
+                in_flight: extra.in_flight,
+            }
+        })
+    }
+
+    pub(super) fn claim(&self, secret: Secret, kind: ClaimKind) -> Claim {
         let Serial {
             issuer,
             shard,
             number,
-        } = self.serial;
+        } = self.body.serial;
         let key = |purpose, number| {
-            Key::from_digest(
-                secret
-                    .digest(purpose)
-                    .number(issuer)
-                    .number(shard.into())
-                    .number(number)
-                    .finish(),
-            )
-            .on_shard(shard.into())
+            let digest = secret.digest(purpose).number(issuer).number(shard.into());
+            Key::new(digest.number(number).finish(), shard.into())
         };
         Claim {
+            kind,
             ledger: key(Purpose::Ledger, number / TICKETS_PER_LEDGER),
             bit: (number % TICKETS_PER_LEDGER) as u8,
             lease: key(Purpose::Lease, number),
-            issued: self.issued,
-            life: self.life,
-            renew_within: renew.then(|| {
-                self.items
-                    .iter()
-                    .filter_map(Item::hold)
-                    .min()
-                    .unwrap_or(self.life)
-            }),
+            issued: self.body.issued,
+            life: self.body.life,
         }
     }
 }
 
-fn signature(secret: Secret, body: &[u8]) -> u128 {
-    secret
-        .digest(Purpose::Ticket)
-        .number(VERSION)
-        .text(body)
-        .finish()
+fn signature(secret: Secret, content: &[u8]) -> u128 {
+    let digest = secret.digest(Purpose::Ticket).number(VERSION);
+    digest.text(content).finish()
 }

@@ -1,11 +1,14 @@
-//! The calls that follow a check. None of them decides anything, so each can fail.
+//! The calls that change counts without deciding anything. Unlike a check, each can fail.
 
 use std::sync::Arc;
 
-use super::{Deadline, Limiter};
-use crate::engine::{self, Context, Coverage, Decision, Invalid, PendingDecision, Request, Ticket};
+use super::failure::Failure;
+use super::instance::{Deadline, Limiter};
+use crate::engine::{
+    self, Context, Coverage, Decision, Invalid, PendingSettlement, Request, Ticket,
+};
 use crate::policy::Share;
-use crate::store::{Health, StoreError, Verdict};
+use crate::store::{Health, StoreError, Verdict, View};
 use crate::telemetry::Series;
 use crate::time::Micros;
 
@@ -13,34 +16,10 @@ use crate::time::Micros;
 pub struct Finished<'p> {
     /// The ticket had been finished before, so nothing changed.
     pub repeated: bool,
+    /// The names of the reported attributes that could not be read. Their estimates stay.
+    pub ignored: Vec<String>,
     /// Where the caller now stands with the limits that were settled.
     pub decision: Decision<'p>,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Invalid(#[from] Invalid),
-    #[error("this is not a ticket that weir issued")]
-    Forged,
-    #[error("the ticket has expired; its slots are free and its estimates stay charged")]
-    Expired,
-    #[error("the ticket was already finished")]
-    Closed,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-impl Failure {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Invalid(_) => "invalid",
-            Self::Forged => "forged",
-            Self::Expired => "expired",
-            Self::Closed => "closed",
-            Self::Store(_) => "store_failure",
-        }
-    }
 }
 
 impl Limiter {
@@ -51,79 +30,75 @@ impl Limiter {
         report: &Request<'_>,
         deadline: Deadline,
     ) -> Result<Finished<'_>, Failure> {
-        let finished = self
-            .redeem(ticket, deadline, |context, ticket| {
-                engine::settlement(context, ticket, report)
-            })
-            .await;
-        let result = finished.as_ref().map(|finished| {
-            if finished.repeated {
-                "repeated"
-            } else {
-                "finished"
-            }
+        let settled = self.settle(ticket, deadline, |context, ticket| {
+            engine::prepare_finish(context, ticket, report)
         });
-        self.tally
-            .count(Series::Finish(result.unwrap_or_else(Failure::name)));
-        finished
+        let result = settled.await;
+        self.tally.count(Series::Finish(match &result {
+            Ok(finished) if finished.repeated => "repeated",
+            Ok(_) => "finished",
+            Err(failure) => failure.name(),
+        }));
+        result
     }
 
     /// Holds a call's slots, and keeps its ticket open, for as long again.
     pub async fn renew(&self, ticket: &[u8], deadline: Deadline) -> Result<(), Failure> {
-        let renewed = self
-            .redeem(ticket, deadline, |context, ticket| {
-                Ok(engine::renewal(context, ticket))
-            })
-            .await;
-        let renewed = renewed.and_then(|renewed| {
-            if renewed.repeated {
-                Err(Failure::Closed)
-            } else {
-                Ok(())
-            }
-        });
-        self.tally.count(Series::Finish(
-            renewed.as_ref().map_or_else(Failure::name, |()| "renewed"),
-        ));
-        renewed
+        let result = match self.settle(ticket, deadline, engine::prepare_renewal).await {
+            Ok(renewed) if renewed.repeated => Err(Failure::Closed),
+            Ok(_) => Ok(()),
+            Err(failure) => Err(failure),
+        };
+        self.tally.count(Series::Finish(match &result {
+            Ok(()) => "renewed",
+            Err(failure) => failure.name(),
+        }));
+        result
     }
 
-    async fn redeem<'p>(
+    /// Follows the table in `engine/ticket.rs`.
+    async fn settle<'p>(
         &'p self,
         ticket: &[u8],
         deadline: Deadline,
-        plan: impl FnOnce(Context<'p, '_>, &Ticket) -> Result<PendingDecision<'p>, Invalid>,
+        prepare: impl FnOnce(Context<'p, '_>, &Ticket) -> PendingSettlement<'p>,
     ) -> Result<Finished<'p>, Failure> {
         let view = self.store.view();
-        let ticket = match Ticket::open(ticket, view.secret) {
-            Some(ticket) => ticket,
-            None if self.store.health() == Health::Up => return Err(Failure::Forged),
-            // This replica may not have learnt the secret yet.
-            None => return Err(StoreError::Down.into()),
-        };
-        let PendingDecision {
-            mut decision,
-            group,
-            ..
-        } = self.consult(&view, |context| plan(context, &ticket))?;
-        let outcome = match ticket.local_weight {
-            None => self.apply(Arc::new(group), deadline).await?,
-            Some(weight) if ticket.serial.issuer == self.replica.id => {
-                self.store.correct_locally(&group, weight)?
+        let ticket = self.open_ticket(ticket, &view)?;
+        let mut pending = self.with_context_of(&view, |context| prepare(context, &ticket));
+        let outcome = match ticket.fallback_replicas() {
+            None => self.apply(pending.operation.clone(), deadline).await?,
+            Some(replicas) if ticket.issuer() == self.replica.id => {
+                let settlement = &pending.operation;
+                self.store.settle_in_fallback(settlement, replicas)?
             }
             Some(_) => return Err(StoreError::Down.into()),
         };
         if outcome.verdict == Verdict::Expired {
             return Err(Failure::Expired);
         }
-        engine::read_statuses(&mut decision, &outcome);
-        if outcome.verdict == Verdict::Admitted {
+        let ignored = std::mem::take(&mut pending.ignored);
+        let decision = pending.complete(&outcome);
+        if outcome.is_admitted() {
             self.post_notices(&decision, &view);
+            if !ignored.is_empty() {
+                self.tally.count(Series::IgnoredReport);
+            }
         }
         Ok(Finished {
             repeated: outcome.verdict == Verdict::Repeated,
+            ignored,
             decision,
         })
+    }
+
+    fn open_ticket(&self, text: &[u8], view: &View) -> Result<Ticket, Failure> {
+        match Ticket::open(text, view.secret) {
+            Some(ticket) => Ok(ticket),
+            None if self.store.health() == Health::Up => Err(Failure::Forged),
+            // The ticket may be genuine, if this replica has not learnt the secret yet.
+            None => Err(StoreError::Down.into()),
+        }
     }
 
     /// Charges or refunds, as the request's intent says, the amounts that it gives.
@@ -132,28 +107,22 @@ impl Limiter {
         request: &Request<'_>,
         deadline: Deadline,
     ) -> Result<Decision<'_>, Failure> {
-        let PendingDecision {
-            mut decision,
-            group,
-            ..
-        } = self.consult(&self.store.view(), |context| {
-            engine::prepare(context, request)
-        });
-        self.gaps.note(&decision, request.domain);
-        if let Some(refusal) = decision.refusal {
+        let view = self.store.view();
+        let mut pending = self.with_context_of(&view, |context| engine::prepare(context, request));
+        self.gaps.note(&pending.decision, request.domain);
+        if let Some(refusal) = pending.decision.refusal {
             return Err(Invalid(refusal.detail.unwrap_or_default()).into());
         }
-        if decision.coverage < Coverage::CapacityOnly {
-            return Err(Invalid(
-                "no limit of the domain counts any of these amounts for this caller".into(),
-            )
-            .into());
+        if pending.decision.coverage < Coverage::CapacityOnly {
+            let cause = "no limit of the domain counts any of these amounts for this caller";
+            return Err(Invalid(cause.into()).into());
         }
-        if !group.charges.is_empty() {
-            engine::read_statuses(&mut decision, &self.apply(Arc::new(group), deadline).await?);
-            self.post_notices(&decision, &self.store.view());
+        if let Some(operation) = pending.operation.take() {
+            let outcome = self.apply(operation, deadline).await?;
+            pending.complete(&outcome);
+            self.post_notices(&pending.decision, &view);
         }
-        Ok(decision)
+        Ok(pending.decision)
     }
 
     /// Sets the figure by which a `utilisation` limit sheds, for `life`.
@@ -169,10 +138,10 @@ impl Limiter {
             return Err(Invalid("utilisation is a number from 0 to 1".into()).into());
         }
         let share = Share((utilisation * f64::from(Share::ALL.0)).round() as u32);
-        let group = self.consult(&self.store.view(), |context| {
-            engine::report(context, request, limit, share, life)
+        let operation = self.with_context(|context| {
+            engine::utilisation_report(context, request, limit, share, life)
         })?;
-        self.apply(Arc::new(group), deadline).await?;
+        self.apply(Arc::new(operation), deadline).await?;
         Ok(())
     }
 }

@@ -3,69 +3,76 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Deadline, Limiter};
+use tokio::runtime::Handle;
+use tokio::time::sleep_until;
+
+use super::instance::{Deadline, Limiter};
 use crate::engine::{self, Decision, MaxWait, Request};
 use crate::time::{Micros, micros};
 
 impl Limiter {
     /// As [`Self::check`], but it answers when the call's turn has come. A call that cannot wait
-    /// that long, or finds no seat to wait on, is refused.
+    /// that long is refused, and so is one that finds too many others waiting.
     pub async fn check_and_hold<'p>(
         self: &'p Arc<Self>,
         request: &mut Request<'_>,
         deadline: Deadline,
     ) -> Decision<'p> {
-        let (started, view) = (Instant::now(), self.store.view());
-        let time_left =
-            deadline.map(|deadline| micros(deadline.saturating_duration_since(started)));
-        request.max_wait = MaxWait::Waits(time_left.unwrap_or(Micros::MAX));
-        let mut plan = self.consult(&view, |context| engine::prepare(context, request));
+        let started = Instant::now();
+        let view = self.store.view();
+        let time_left = deadline.map(|deadline| deadline.saturating_duration_since(started));
+        request.max_wait = MaxWait::Waits(time_left.map_or(Micros::MAX, micros));
+        let mut pending = self.with_context_of(&view, |context| engine::prepare(context, request));
 
-        let seat = plan.may_delay().then(|| self.replica.seats.try_acquire());
-        if let Some(Err(_)) = seat {
+        // The permit comes first, since a turn that the store has given cannot be handed back.
+        let permit = pending.may_delay().then(|| self.replica.held.try_acquire());
+        if let Some(Err(_)) = permit {
             request.max_wait = MaxWait::Waits(0);
-            plan = self.consult(&view, |context| engine::prepare(context, request));
+            pending = self.with_context_of(&view, |context| engine::prepare(context, request));
         }
-        self.decide(&mut plan, request, &view, started, deadline)
-            .await;
-        if let Some(limit) = plan.decision.skipped {
+        self.decide(&mut pending, request, &view, deadline).await;
+        let mut decision = pending.decision;
+        self.count_decision(&decision, started.elapsed());
+        if let Some(limit) = decision.skipped {
             self.replica.metrics.slots_skipped(&limit.name);
         }
-        if plan.decision.delay > 0 {
-            Box::pin(self.hold(&mut plan.decision, deadline)).await;
+        if decision.delay > 0 {
+            Box::pin(self.hold(&mut decision, deadline)).await;
         }
-        plan.decision
+        decision
     }
 
     async fn hold(self: &Arc<Self>, decision: &mut Decision<'_>, deadline: Deadline) {
         let turn = Instant::now() + Duration::from_micros(decision.delay);
-        let mut waiting = Unclaimed {
+        let until = deadline.map_or(turn, |deadline| deadline.min(turn));
+        let mut undelivered = UndeliveredTicket {
             limiter: self,
             ticket: decision.ticket.take(),
         };
-        tokio::time::sleep_until(deadline.map_or(turn, |deadline| deadline.min(turn)).into()).await;
-        decision.ticket = waiting.ticket.take();
+        sleep_until(until.into()).await;
+        decision.ticket = undelivered.ticket.take();
     }
 }
 
-/// Finishes the ticket of a caller who left before getting it, which frees its slots.
-struct Unclaimed<'l> {
+/// Finishes the ticket of a caller who leaves while it is held, which frees its slots.
+struct UndeliveredTicket<'l> {
     limiter: &'l Arc<Limiter>,
     ticket: Option<String>,
 }
 
-impl Drop for Unclaimed<'_> {
+impl Drop for UndeliveredTicket<'_> {
     fn drop(&mut self) {
-        if let (Some(ticket), Ok(runtime)) =
-            (self.ticket.take(), tokio::runtime::Handle::try_current())
-        {
-            let limiter = self.limiter.clone();
-            runtime.spawn(async move {
-                limiter
-                    .finish(ticket.as_bytes(), &Request::new(b""), None)
-                    .await
-                    .is_ok()
-            });
-        }
+        let Some(ticket) = self.ticket.take() else {
+            return;
+        };
+        let Ok(runtime) = Handle::try_current() else {
+            return;
+        };
+        let limiter = self.limiter.clone();
+        runtime.spawn(async move {
+            let nothing = Request::new(b"");
+            // The store keeps a finish that fails, and sends it again.
+            let _ = limiter.finish(ticket.as_bytes(), &nothing, None).await;
+        });
     }
 }

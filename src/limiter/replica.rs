@@ -27,7 +27,8 @@ pub struct Replica {
     pub(super) settings_cursor: tokio::sync::Mutex<Option<Cursor>>,
     notices: Mutex<Vec<Notice>>,
     reload_failure: Mutex<Option<String>>,
-    pub(super) seats: Semaphore,
+    /// A permit for each gateway call that may wait for its turn.
+    pub(super) held: Semaphore,
     pub(super) id: u64,
     max_held: usize,
     tickets_issued: [AtomicU64; SHARDS],
@@ -46,7 +47,7 @@ impl Replica {
             settings_cursor: Default::default(),
             notices: Mutex::default(),
             reload_failure: Mutex::default(),
-            seats: Semaphore::new(max_held),
+            held: Semaphore::new(max_held),
             id: getrandom::u64().map_err(io::Error::other)?,
             max_held,
             tickets_issued: [const { AtomicU64::new(0) }; SHARDS],
@@ -54,7 +55,7 @@ impl Replica {
     }
 
     pub fn held_calls(&self) -> usize {
-        self.max_held - self.seats.available_permits()
+        self.max_held - self.held.available_permits()
     }
 
     /// Why the running policy is not the latest, if it is not.

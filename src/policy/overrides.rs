@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::adjustment::Adjustment;
 use super::tenant::{ApiKey, KeyDigest, Zone};
-use crate::time::Micros;
+use crate::time::UnixTime;
 
 /// What a setting is about. As JSON, it is the setting's name in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,9 +30,8 @@ pub struct Expiring<T> {
 }
 
 impl<T> Expiring<T> {
-    pub fn holds(&self, now: Micros) -> bool {
-        self.expires_at
-            .is_none_or(|end| i128::from(now) < end.as_microsecond().into())
+    pub fn holds(&self, now: UnixTime) -> bool {
+        self.expires_at.is_none_or(|end| now.timestamp() < end)
     }
 }
 
@@ -132,7 +131,7 @@ impl Overrides {
         &self,
         domain: &str,
         tenant: &[u8],
-        now: Micros,
+        now: UnixTime,
     ) -> Option<&Expiring<Subscription>> {
         self.domains
             .get(domain)?

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::advice::Peaks;
-use crate::engine::Who;
-use crate::time::{MINUTE, Micros, SECOND};
+use crate::engine::CallerId;
+use crate::time::{MINUTE, SECOND, UnixTime};
 
 /// Past this many callers, those who have been idle for an hour are summed up and forgotten.
 const CALLERS_BEFORE_SWEEPING: usize = 100_000;
@@ -16,7 +16,7 @@ const IDLE_CALLERS_KEPT: usize = 10_000;
 
 #[derive(Default)]
 pub struct Callers {
-    tallies: HashMap<Who, CallerTally>,
+    tallies: HashMap<CallerId, CallerTally>,
     /// The peaks of the callers who have been forgotten.
     forgotten: PeaksByKind,
     callers_after_sweep: usize,
@@ -65,8 +65,8 @@ impl CallerTally {
 }
 
 impl PeaksByKind {
-    fn add(&mut self, who: &Who, tally: &CallerTally) {
-        let peaks = if who.is_tenant {
+    fn add(&mut self, caller: &CallerId, tally: &CallerTally) {
+        let peaks = if caller.is_tenant {
             &mut self.tenants
         } else {
             &mut self.addresses
@@ -77,12 +77,13 @@ impl PeaksByKind {
 
 impl Callers {
     /// Counts a call, and returns its caller's tally, in which to count any refusal.
-    pub fn count_call(&mut self, who: Who, time: Micros) -> &mut CallerTally {
+    pub fn count_call(&mut self, caller: CallerId, time: UnixTime) -> &mut CallerTally {
+        let time = time.as_micros();
         let minute = time / MINUTE;
         if self.tallies.len() > CALLERS_BEFORE_SWEEPING.max(2 * self.callers_after_sweep) {
             self.forget_idle(minute);
         }
-        let tally = self.tallies.entry(who).or_default();
+        let tally = self.tallies.entry(caller).or_default();
         tally.calls += 1;
         tally.minute.count_call(minute);
         tally.ten_seconds.count_call(time / (10 * SECOND));
@@ -90,15 +91,15 @@ impl Callers {
     }
 
     /// The callers who have not been forgotten.
-    pub fn iter(&self) -> impl Iterator<Item = (&Who, &CallerTally)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&CallerId, &CallerTally)> {
         self.tallies.iter()
     }
 
     /// The peaks of all callers, forgotten or not.
     pub fn peaks(&self) -> PeaksByKind {
         let mut peaks = self.forgotten.clone();
-        for (who, tally) in &self.tallies {
-            peaks.add(who, tally);
+        for (caller, tally) in &self.tallies {
+            peaks.add(caller, tally);
         }
         peaks
     }
@@ -114,8 +115,8 @@ impl Callers {
         });
         let mut idle = idle.into_iter();
         self.tallies.extend(idle.by_ref().take(IDLE_CALLERS_KEPT));
-        for (who, tally) in idle {
-            self.forgotten.add(&who, &tally);
+        for (caller, tally) in idle {
+            self.forgotten.add(&caller, &tally);
         }
         self.callers_after_sweep = self.tallies.len();
     }
@@ -126,8 +127,8 @@ mod tests {
     use super::*;
     use crate::time::HOUR;
 
-    fn tenant(number: usize) -> Who {
-        Who {
+    fn tenant(number: usize) -> CallerId {
+        CallerId {
             is_tenant: true,
             name: number.to_string().into(),
         }
@@ -135,7 +136,7 @@ mod tests {
 
     #[test]
     fn idle_callers_are_forgotten_but_still_count_towards_the_advice() {
-        let start: Micros = 0;
+        let start = UnixTime::EPOCH;
         let mut callers = Callers::default();
         for number in 0..=CALLERS_BEFORE_SWEEPING {
             let tally = callers.count_call(tenant(number), start);
@@ -144,7 +145,7 @@ mod tests {
         callers.count_call(tenant(usize::MAX), start + 2 * HOUR);
 
         assert_eq!(callers.iter().count(), IDLE_CALLERS_KEPT + 1);
-        assert!(callers.iter().any(|(who, _)| *who == tenant(77)));
+        assert!(callers.iter().any(|(caller, _)| *caller == tenant(77)));
         let peaks = callers.peaks();
         assert_eq!(peaks.tenants.callers(), CALLERS_BEFORE_SWEEPING as u64 + 2);
         assert_eq!(peaks.addresses.callers(), 0);

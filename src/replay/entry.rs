@@ -1,9 +1,9 @@
 //! One request of an access log.
 
-use crate::time::Micros;
+use crate::time::{Micros, UnixTime};
 
 pub struct Entry {
-    pub time: Micros,
+    pub time: UnixTime,
     pub duration: Option<Micros>,
     pub(super) values: Values,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::callers::Callers;
 use super::entry::Entry;
 use super::timeline::Timeline;
-use crate::engine::{Coverage, Decision, Who};
+use crate::engine::{CallerId, Coverage, Decision};
 use crate::time::{MILLISECOND, Micros};
 
 /// A mean of fewer durations than this says too little to base a cost on.
@@ -69,7 +69,7 @@ impl Findings {
         &mut self,
         entry: &Entry,
         decision: &Decision,
-        who: Option<Who>,
+        caller: Option<CallerId>,
         baseline: Option<Verdict>,
     ) {
         let is_refused = !decision.is_allowed();
@@ -104,8 +104,8 @@ impl Findings {
             route.total_time = route.total_time.saturating_add(duration);
         }
 
-        if let Some(who) = who {
-            let caller = self.callers.count_call(who, entry.time);
+        if let Some(caller) = caller {
+            let caller = self.callers.count_call(caller, entry.time);
             caller.refused += refused;
             caller.newly_refused += newly_refused;
         }

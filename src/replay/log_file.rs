@@ -13,7 +13,7 @@ use flate2::bufread::MultiGzDecoder;
 use super::entry::Entry;
 use super::fields::Fields;
 use super::parser::Parser;
-use crate::time::{Micros, SECOND};
+use crate::time::{Micros, SECOND, UnixTime};
 
 /// How far out of order a line may be and still be replayed at its own time.
 const MAX_DISORDER: Micros = 10 * SECOND;
@@ -74,7 +74,7 @@ impl<'f> LogFile<'f> {
     }
 
     /// Reads far enough ahead to know the time of the next entry. There is none at the log's end.
-    pub fn next_time(&mut self, problems: &mut LineProblems) -> Result<Option<Micros>, String> {
+    pub fn next_time(&mut self, problems: &mut LineProblems) -> Result<Option<UnixTime>, String> {
         while !self.has_ended && !self.held.has_enough() {
             self.read_line(problems)
                 .map_err(|error| format!("{}: {error}", self.name))?;
@@ -143,7 +143,7 @@ fn decompressed(path: &Path) -> io::Result<Box<dyn BufRead>> {
 struct ReorderBuffer {
     in_order: VecDeque<Entry>,
     /// By time, and then by line number.
-    out_of_order: BTreeMap<(Micros, u64), Entry>,
+    out_of_order: BTreeMap<(UnixTime, u64), Entry>,
 }
 
 impl ReorderBuffer {
@@ -155,11 +155,11 @@ impl ReorderBuffer {
         }
     }
 
-    fn latest_time(&self) -> Option<Micros> {
+    fn latest_time(&self) -> Option<UnixTime> {
         self.in_order.back().map(|entry| entry.time)
     }
 
-    fn earliest_time(&self) -> Option<Micros> {
+    fn earliest_time(&self) -> Option<UnixTime> {
         let firsts = [self.in_order.front(), self.out_of_order.values().next()];
         firsts.into_iter().flatten().map(|entry| entry.time).min()
     }
@@ -176,7 +176,7 @@ impl ReorderBuffer {
     fn has_enough(&self) -> bool {
         let held = self.in_order.len() + self.out_of_order.len();
         let span = match (self.earliest_time(), self.latest_time()) {
-            (Some(earliest), Some(latest)) => latest - earliest,
+            (Some(earliest), Some(latest)) => latest.since(earliest),
             _ => 0,
         };
         held >= MAX_HELD || (held >= MIN_HELD && span > MAX_DISORDER)

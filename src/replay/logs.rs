@@ -7,15 +7,15 @@ use std::path::PathBuf;
 use super::entry::Entry;
 use super::fields::Fields;
 use super::log_file::{LineProblems, LogFile};
-use crate::time::Micros;
+use crate::time::UnixTime;
 
 pub struct Logs<'f> {
     files: Vec<LogFile<'f>>,
     /// The time of each file's next entry, with the file's index. The earliest is on top.
-    queue: BinaryHeap<Reverse<(Micros, usize)>>,
+    queue: BinaryHeap<Reverse<(UnixTime, usize)>>,
     problems: LineProblems,
     /// The time of the last entry that was handed out.
-    now: Micros,
+    now: UnixTime,
 }
 
 impl<'f> Logs<'f> {
@@ -32,7 +32,7 @@ impl<'f> Logs<'f> {
             files,
             queue: BinaryHeap::new(),
             problems: LineProblems::default(),
-            now: 0,
+            now: UnixTime::EPOCH,
         };
         for index in 0..logs.files.len() {
             logs.enqueue(index)?;
@@ -74,7 +74,6 @@ mod tests {
     use std::io::Cursor;
 
     use super::*;
-    use crate::time::timestamp;
 
     fn log_at(seconds: impl IntoIterator<Item = i64>) -> String {
         let line = |second| format!("{{\"time\":{second},\"path\":\"/\"}}\n");
@@ -90,7 +89,7 @@ mod tests {
         let mut logs = Logs::merge(texts.iter().map(open).collect()).unwrap();
         let mut seconds = Vec::new();
         while let Some(entry) = logs.next_entry().unwrap() {
-            seconds.push(timestamp(entry.time).as_second());
+            seconds.push(entry.time.timestamp().as_second());
         }
         (seconds, logs.into_problems())
     }

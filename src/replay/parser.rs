@@ -9,7 +9,7 @@ use super::entry::{Entry, Standard, Values};
 use super::fields::Fields;
 use super::text::{TextLine, number};
 use crate::json::{Members, Text};
-use crate::time::{DAY, MILLISECOND, Micros, SECOND};
+use crate::time::{DAY, MILLISECOND, Micros, SECOND, UnixTime};
 
 /// A duration of a day or more is taken for a mistake, and ignored.
 const MAX_DURATION: Micros = DAY;
@@ -19,7 +19,7 @@ const FIRST_TIME_IN_MILLISECONDS: f64 = 1e11;
 pub struct Parser<'f> {
     fields: &'f Fields,
     /// Neighbouring lines mostly have the same time, so the last one is kept with its text.
-    last_time: Option<Micros>,
+    last_time: Option<UnixTime>,
     last_time_text: Vec<u8>,
 }
 
@@ -75,7 +75,7 @@ impl<'f> Parser<'f> {
         Ok(values)
     }
 
-    fn time(&mut self, text: &[u8]) -> Option<Micros> {
+    fn time(&mut self, text: &[u8]) -> Option<UnixTime> {
         if self.last_time_text != text {
             text.clone_into(&mut self.last_time_text);
             self.last_time = parse_time(text);
@@ -85,7 +85,7 @@ impl<'f> Parser<'f> {
 }
 
 /// Reads RFC 3339, the combined format's time, or seconds or milliseconds since 1970.
-fn parse_time(text: &[u8]) -> Option<Micros> {
+fn parse_time(text: &[u8]) -> Option<UnixTime> {
     let time = match number(text) {
         Some(count) if count > 0.0 => {
             let unit = if count < FIRST_TIME_IN_MILLISECONDS {
@@ -99,7 +99,7 @@ fn parse_time(text: &[u8]) -> Option<Micros> {
         None if text.contains(&b'/') => Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).ok()?,
         None => str::from_utf8(text).ok()?.parse().ok()?,
     };
-    time.as_microsecond().try_into().ok()
+    (time >= Timestamp::UNIX_EPOCH).then(|| time.into())
 }
 
 fn parse_duration(text: &[u8], unit: Micros) -> Option<Micros> {

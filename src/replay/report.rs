@@ -12,7 +12,7 @@ use super::tables;
 use super::timeline::Timeline;
 use crate::console::{Bar, Table, bar_chart, page};
 use crate::policy::Domain;
-use crate::time::{Micros, timestamp};
+use crate::time::UnixTime;
 
 pub struct Report {
     /// Each count, with the words that follow it.
@@ -173,6 +173,6 @@ fn totals(findings: &Findings, problems: &LineProblems) -> Vec<(u64, &'static st
     totals
 }
 
-fn to_the_second(time: Micros) -> String {
-    format!("{:.0}", timestamp(time))
+fn to_the_second(time: UnixTime) -> String {
+    format!("{:.0}", time.timestamp())
 }

@@ -1,6 +1,6 @@
 //! Calls and refusals over time, in a bounded number of buckets however long the log is.
 
-use crate::time::{Micros, SECOND};
+use crate::time::{SECOND, UnixTime};
 
 const MAX_BUCKETS: u64 = 160;
 
@@ -13,9 +13,9 @@ pub struct Bucket {
 #[derive(Default)]
 pub struct Timeline {
     /// The time of the first call, at which the first bucket starts.
-    pub start: Micros,
+    pub start: UnixTime,
     /// The time of the last call.
-    pub end: Micros,
+    pub end: UnixTime,
     buckets: Vec<Bucket>,
     /// How often the buckets, which start out a second wide, have been merged in pairs.
     doublings: u32,
@@ -23,12 +23,12 @@ pub struct Timeline {
 
 impl Timeline {
     /// The bucket in which to count a call. Times must be given in order.
-    pub fn bucket_at(&mut self, time: Micros) -> &mut Bucket {
+    pub fn bucket_at(&mut self, time: UnixTime) -> &mut Bucket {
         if self.buckets.is_empty() {
             self.start = time;
         }
         self.end = time;
-        let second = (time - self.start) / SECOND;
+        let second = time.since(self.start) / SECOND;
         while second / self.bucket_seconds() >= MAX_BUCKETS {
             self.merge_pairs();
         }
@@ -42,7 +42,7 @@ impl Timeline {
     }
 
     /// Each bucket, with the time at which it starts.
-    pub fn buckets(&self) -> impl Iterator<Item = (Micros, Bucket)> {
+    pub fn buckets(&self) -> impl Iterator<Item = (UnixTime, Bucket)> {
         let width = self.bucket_seconds() * SECOND;
         let starts = (0..).map(move |index: u64| self.start + index * width);
         starts.zip(self.buckets.iter().copied())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::store::{MemoryStore, RedisConfig, RedisStore, Store};
+use crate::store::{MemoryStore, RedisBackend, RedisStore, Store};
 
 /// No caller waits for the admin port or for background work, so Redis may take this long there.
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -11,7 +11,7 @@ const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub enum Backend {
     Memory(Arc<MemoryStore>),
-    Redis(Box<RedisConfig>),
+    Redis(Box<RedisBackend>),
 }
 
 impl Backend {
@@ -19,14 +19,14 @@ impl Backend {
     pub async fn open(&self) -> Arc<dyn Store> {
         match self {
             Self::Memory(store) => store.clone(),
-            Self::Redis(config) => Arc::new(RedisStore::start(*config.clone()).await),
+            Self::Redis(redis) => Arc::new(RedisStore::start(*redis.clone()).await),
         }
     }
 
     /// The same store, as the admin port and the background work use it.
     pub(super) fn for_control(mut self) -> Self {
-        if let Self::Redis(config) = &mut self {
-            config.timeout = config.timeout.max(CONTROL_TIMEOUT);
+        if let Self::Redis(redis) = &mut self {
+            redis.config.timeout = redis.config.timeout.max(CONTROL_TIMEOUT);
         }
         self
     }

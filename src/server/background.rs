@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use crate::api::Live;
 use crate::compat::Statsd;
-use crate::limiter::TENDING_PERIOD;
+use crate::limiter::SYNC_PERIOD;
 use crate::telemetry::Announcer;
 
 pub struct Background {
@@ -19,13 +19,13 @@ pub struct Background {
 impl Background {
     pub async fn keep_syncing(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(TENDING_PERIOD).await;
+            tokio::time::sleep(SYNC_PERIOD).await;
             self.sync().await;
         }
     }
 
     pub async fn sync(&self) {
-        let events = self.control.limiter().tend().await;
+        let events = self.control.limiter().sync().await;
         for event in &events {
             self.announcer.announce(event);
         }
@@ -49,7 +49,7 @@ impl Background {
     /// Does each job a last time, before the replica ends.
     pub async fn finish(&self) {
         self.sync().await;
-        let _ = self.control.limiter().store().save().await;
+        let _ = self.control.limiter().store().flush().await;
         self.send_stats().await;
         self.announcer.settle().await;
     }

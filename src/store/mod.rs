@@ -1,101 +1,53 @@
-//! Applies groups of charges atomically, in memory or on Redis.
+//! Keeps the counts, in this process or in Redis, and changes them atomically.
+//!
+//! The store knows nothing of policies. Its unit of work is an [`Operation`]: a list of
+//! [`Charge`]s that are applied together. Each charge names a [`Counter`], which is a key and the
+//! [`Meter`] that says how its count fades with time. The answer is an [`Outcome`], with one
+//! verdict for the operation and one [`Reading`] for each charge.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `key`, `counter`, `charge`, `claim`, `operation`, `outcome` | The contract with the engine |
+//! | `interface`, `settings`, `consumers`, `activity` | The traits that a store implements |
+//! | `apply`, `meter/` | What an operation does to records. Pure |
+//! | `memory/` | The store in this process, and its state file |
+//! | `redis/` | The store that replicas share |
+//! | `local/` | What a replica on Redis decides without asking it |
+//!
+//! The arithmetic exists twice: in `apply` and `meter/`, and in `redis/charge.lua`. Change both
+//! together. The test `stores::equality` holds them equal.
 
+mod activity;
 mod apply;
 mod charge;
-mod directory;
-mod group;
+mod claim;
+mod consumers;
+mod counter;
+mod error;
+mod format;
+mod interface;
+mod key;
 mod local;
 mod memory;
 mod meter;
+mod operation;
+mod outcome;
 mod redis;
+mod settings;
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use futures_util::future::BoxFuture;
-
-pub use self::redis::{DEFAULT_PREFIX, Login, RedisConfig, RedisStore, TlsFiles};
-use crate::secret::Secret;
-use crate::time::Micros;
-pub use charge::{
-    Charge, ChargeClass, Claim, Formula, Key, MAX_AMOUNT, MAX_CHARGES, Meter, Mode, SHARDS,
-    TICKETS_PER_LEDGER, Terms,
+pub use self::redis::{
+    DEFAULT_PREFIX, Login, RedisBackend, RedisConfig, RedisStore, Resolver, TimeSource, TlsFiles,
 };
-pub use directory::{Change, Consumer, Cursor, Directory, PAGE, Page};
-pub use group::{Group, Outcome, Reading, Verdict};
+pub use activity::ActivityStore;
+pub use charge::{Action, Charge, ChargeClass, ChargeId, Charges, FairTiers, Formula};
+pub use claim::{Claim, ClaimKind, TICKETS_PER_LEDGER};
+pub use consumers::{Consumer, ConsumerStore};
+pub use counter::{Counter, Meter, Role};
+pub use error::StoreError;
+pub use format::{MAX_AMOUNT, MAX_CHARGES, PAGE};
+pub use interface::{Health, Store, View};
+pub use key::{Key, SHARDS};
 pub use memory::{Counters, DEFAULT_MAX_KEYS, MemoryStore};
-
-/// Raised whenever the name or the content of anything stored changes its meaning.
-const FORMAT_VERSION: u32 = 1;
-
-pub trait Store: Directory {
-    /// What this replica knows of the store without asking it.
-    fn view(&self) -> View;
-
-    fn health(&self) -> Health;
-
-    /// Whether the store is set to drop counts when it is full.
-    fn may_evict(&self) -> bool {
-        false
-    }
-
-    /// Finishes a call that this replica admitted by its share of the limits, as one of `weight`.
-    fn correct_locally(&self, _group: &Group, _weight: u64) -> Result<Outcome, StoreError> {
-        Err(StoreError::Down)
-    }
-
-    /// Applies the group, or gives up by the deadline. A group that may have been applied is
-    /// never sent again.
-    fn apply(
-        &self,
-        group: Arc<Group>,
-        deadline: Option<Instant>,
-    ) -> BoxFuture<'_, Result<Outcome, StoreError>>;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct View {
-    /// An estimate of the store's time, good enough to find the calendar period.
-    pub now: Micros,
-    pub secret: Secret,
-    /// The store has not been reached yet, and may turn out to have another.
-    pub secret_is_provisional: bool,
-    /// The replicas that shared the store when it last answered.
-    pub replicas: u64,
-    /// Whether keys on different shards cost separate round trips.
-    pub sharded: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    Up,
-    Down(String),
-    /// The other replicas use another secret, so this one would count under other keys.
-    WrongSecret,
-}
-
-impl Health {
-    pub fn fault(&self) -> Option<&str> {
-        match self {
-            Self::Up => None,
-            Self::Down(cause) => Some(cause),
-            Self::WrongSecret => Some("the other replicas use another secret"),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum StoreError {
-    #[error("the store is unreachable")]
-    Down,
-    #[error("the store did not answer in time")]
-    Timeout,
-    #[error("the call reached the store too late, and was not applied")]
-    Late,
-    #[error("the store was lost while it had the call")]
-    Lost,
-    #[error("too many calls are waiting for the store")]
-    Overloaded,
-    #[error("the store is full")]
-    Full,
-}
+pub use operation::{IfStoreFails, Operation, Undo};
+pub use outcome::{Outcome, Reading, Verdict};
+pub use settings::{Change, Cursor, Page, SettingsStore};

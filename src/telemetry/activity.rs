@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use parking_lot::Mutex;
 
 use super::summary::{Row, Summary, Topic};
-use crate::time::{MINUTE, Micros, SECOND};
+use crate::time::{MINUTE, Micros, SECOND, UnixTime};
 
 const SLICE: Micros = 2 * SECOND;
 const SAMPLES_PER_HALVING: u64 = 1_000;
@@ -32,12 +32,12 @@ struct Slices {
     current: Summary,
     /// Oldest first.
     ended: VecDeque<EndedSlice>,
-    refusals_logged_at: Micros,
+    refusals_logged_at: UnixTime,
 }
 
 #[derive(Clone)]
 struct EndedSlice {
-    ended_at: Micros,
+    ended_at: UnixTime,
     /// The `Arc` lets a reader copy the rows after it has released the lock, for which calls wait.
     leaders: Arc<[(Row, u64)]>,
 }
@@ -69,7 +69,7 @@ impl Activity {
     }
 
     /// Starts the next slice if that is due, and then returns the last minute.
-    pub fn turn(&self, now: Micros) -> Option<Summary> {
+    pub fn turn(&self, now: UnixTime) -> Option<Summary> {
         // The leaders are picked outside the lock, because sorting takes a while.
         let leaders = self.take_due_slice(now)?.leaders();
         let has_refusals = leaders
@@ -79,12 +79,12 @@ impl Activity {
         let mut slices = self.slices.lock();
         slices
             .ended
-            .retain(|slice| now.abs_diff(slice.ended_at) < MINUTE);
+            .retain(|slice| now.distance(slice.ended_at) < MINUTE);
         slices.ended.push_back(EndedSlice {
             ended_at: now,
             leaders: leaders.into(),
         });
-        let is_log_due = has_refusals && now.abs_diff(slices.refusals_logged_at) >= MINUTE;
+        let is_log_due = has_refusals && now.distance(slices.refusals_logged_at) >= MINUTE;
         if is_log_due {
             slices.refusals_logged_at = now;
         }
@@ -98,11 +98,11 @@ impl Activity {
         Some(summary)
     }
 
-    fn take_due_slice(&self, now: Micros) -> Option<Summary> {
+    fn take_due_slice(&self, now: UnixTime) -> Option<Summary> {
         let mut slices = self.slices.lock();
         // The difference is absolute so that slices go on ending after the clock has stepped back.
         if let Some(last) = slices.ended.back()
-            && now.abs_diff(last.ended_at) < SLICE
+            && now.distance(last.ended_at) < SLICE
         {
             return None;
         }
@@ -198,8 +198,8 @@ mod tests {
         assert!((90_000..110_000).contains(&estimate), "{estimate}");
         assert_eq!(activity.draw(Topic::Refused), Some(1));
 
-        activity.turn(SLICE);
-        activity.turn(2 * SLICE);
+        activity.turn(UnixTime::EPOCH + SLICE);
+        activity.turn(UnixTime::EPOCH + 2 * SLICE);
         assert_eq!(activity.draw(Topic::Calls), Some(1));
     }
 
@@ -207,7 +207,14 @@ mod tests {
     fn a_call_is_kept_for_a_minute() {
         let activity = Activity::default();
         call(&activity, Topic::Calls);
-        let rows_at = |now| Some(activity.turn(now)?.of(Topic::Calls).len());
+        let rows_at = |span| {
+            Some(
+                activity
+                    .turn(UnixTime::EPOCH + span)?
+                    .of(Topic::Calls)
+                    .len(),
+            )
+        };
         assert_eq!(rows_at(SLICE), Some(1));
         assert_eq!(rows_at(SLICE + SECOND), None, "no slice is due");
         assert_eq!(rows_at(MINUTE), Some(1));

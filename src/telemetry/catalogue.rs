@@ -26,6 +26,10 @@ pub(super) const FINISHES: Metric = Metric {
     name: "weir_finishes_total",
     help: "Finishes and renewals, by result.",
 };
+pub(super) const IGNORED_REPORTS: Metric = Metric {
+    name: "weir_ignored_reports_total",
+    help: "Finishes with an amount or an outcome that could not be read, so that its estimate stayed.",
+};
 pub(super) const REPEATED_REFUSALS: Metric = Metric {
     name: "weir_repeated_refusals_total",
     help: "Refusals of a flood, observed ones too, that were repeated without asking Redis.",

@@ -2,7 +2,8 @@
 //! hash, and only a scrape turns them into labels.
 
 use super::catalogue::{
-    DECISIONS, FINISHES, REPEATED_REFUSALS, STORE_ERRORS, UNMATCHED_CALLS, WOULD_REFUSE,
+    DECISIONS, FINISHES, IGNORED_REPORTS, REPEATED_REFUSALS, STORE_ERRORS, UNMATCHED_CALLS,
+    WOULD_REFUSE,
 };
 use super::metric_set::MetricSet;
 use crate::engine::{Cause, Coverage, Decision, Refusal};
@@ -25,6 +26,7 @@ pub enum Series {
     Finish(&'static str),
     StoreError(StoreError),
     /// A refusal that was repeated from the refusal cache.
+    IgnoredReport,
     RepeatedRefusal,
 }
 
@@ -170,6 +172,7 @@ impl Series {
             Self::StoreError(error) => {
                 totals.add(STORE_ERRORS, &[("kind", error_kind(error))], calls);
             }
+            Self::IgnoredReport => totals.add(IGNORED_REPORTS, &[], calls),
             Self::RepeatedRefusal => totals.add(REPEATED_REFUSALS, &[], calls),
         }
     }
@@ -191,5 +194,6 @@ fn error_kind(error: StoreError) -> &'static str {
         StoreError::Lost => "lost",
         StoreError::Overloaded => "overloaded",
         StoreError::Full => "full",
+        StoreError::Damaged => "damaged",
     }
 }

@@ -24,7 +24,7 @@ async fn slots_come_back(store: StoreKind) {
     let c = rig.check("tenant=t").await;
     assert_eq!(
         (c.refusal(), c.retry_after()),
-        ((429, "concurrency", "jobs"), Some(5))
+        ((429, "concurrency", "jobs"), Some(1))
     );
 
     assert_eq!(rig.finish(&a, "").await.body["repeated"], false);

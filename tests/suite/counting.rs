@@ -1,10 +1,10 @@
 //! Rates, windows and quotas.
 
-use weir::server::Backend;
+use weir::store::TimeSource;
 use weir::time::{Clock, DAY, MILLISECOND, SECOND};
 
 use crate::support::process::Redis;
-use crate::support::rig::{Rig, StoreKind, patient, replica, settings};
+use crate::support::rig::{Rig, StoreKind, patient, redis_backend, replica, settings};
 
 on_both_stores!(
     a_refusal_costs_nothing,
@@ -160,10 +160,10 @@ async fn replicas_with_skewed_clocks_agree() {
         let redis = Redis::start();
         let mut replicas = Vec::new();
         for offset in [0, skew] {
-            let mut config = patient(&redis);
-            config.clock = Clock::manual(Clock::system().now() + offset);
+            let own_clock = Clock::manual(Clock::system().now() + offset);
+            let backend = redis_backend(patient(&redis), TimeSource::Redis { own_clock });
             let policy = format!("limits: [{{ name: limit, per: user, {size} }}]");
-            replicas.push(replica(&policy, settings(Backend::Redis(Box::new(config)))).await);
+            replicas.push(replica(&policy, settings(backend)).await);
         }
         let mut passed = 0;
         for (_, client) in replicas.iter().cycle().take(30) {

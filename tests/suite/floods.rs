@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use weir::server::{Backend, Server};
-use weir::store::{DEFAULT_MAX_KEYS, RedisConfig};
+use weir::server::Server;
+use weir::store::{DEFAULT_MAX_KEYS, RedisConfig, TimeSource};
 use weir::time::{MILLISECOND, SECOND};
 
 use crate::support::client::{Client, descriptor, envoy_call};
 use crate::support::fleet::{Cluster, Wire};
 use crate::support::process::Weir;
-use crate::support::rig::{Rig, StoreKind, TestStore, replica, settings, whole};
+use crate::support::rig::{Rig, StoreKind, TestStore, redis_backend, replica, settings, whole};
 
 const HOURLY: &str =
     "limits: [{ name: guard, rate: 1000/s }, { name: hourly, per: tenant, window: 5/h }]";
@@ -128,10 +128,9 @@ async fn flooded_over_a_wire() -> (TestStore, Wire, Server, Client) {
     let store = TestStore::new(StoreKind::Redis);
     let wire = Wire::to(store.redis.as_ref().unwrap().port).await;
     let mut config = RedisConfig::new(&wire.url(), DEFAULT_MAX_KEYS).unwrap();
-    config.clock = store.clock.clone();
-    config.impose_clock = true;
     config.timeout = Duration::from_secs(1);
-    let (server, client) = replica(EIGHT, settings(Backend::Redis(Box::new(config)))).await;
+    let backend = redis_backend(config, TimeSource::Imposed(store.clock.clone()));
+    let (server, client) = replica(EIGHT, settings(backend)).await;
     assert_eq!(flood(&client, 100, "tenant=a").await, 8);
     (store, wire, server, client)
 }

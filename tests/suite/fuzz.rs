@@ -193,7 +193,7 @@ async fn policies_calls_and_tickets() {
             request.intent = [Intent::Charge, Intent::Refund][random.usize(..2)];
             let _ = limiter.amend(&request, None).await;
         }
-        limiter.tend().await;
+        limiter.sync().await;
     }
     assert!(
         loaded > mutations().end / 5,

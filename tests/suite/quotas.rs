@@ -109,7 +109,7 @@ async fn periods_follow_the_tenants_calendar(store: StoreKind) {
         rig.at(during);
         assert_eq!(
             rig.check("tenant=a").await.limit("q")["reset"],
-            (time(end) - time(during)) / 1_000_000,
+            time(end).since(time(during)) / 1_000_000,
             "{calendar} {during}"
         );
         rig.store.clock.set(time(end) - 1);

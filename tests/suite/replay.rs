@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tempfile::TempDir;
-use weir::time::{MILLISECOND, SECOND, timestamp};
+use weir::time::{MILLISECOND, SECOND};
 
 use crate::command::weir;
 use crate::support::process::{Weir, write};
@@ -31,7 +31,9 @@ fn replay(folder: &Path, policy: &str, arguments: &[&str]) -> String {
 }
 
 fn combined(second: u64, address: &str, request: &str, status: u16) -> String {
-    let at = timestamp(time(START) + second * SECOND).strftime("%d/%b/%Y:%H:%M:%S %z");
+    let at = (time(START) + second * SECOND)
+        .timestamp()
+        .strftime("%d/%b/%Y:%H:%M:%S %z");
     format!(
         "{address} - - [{at}] \"{request} HTTP/1.1\" {status} 5 \"-\" \"a \\\"quoted\\\" agent\"\n"
     )
@@ -128,7 +130,7 @@ async fn every_format_gives_the_live_services_decisions() {
             rig.finish(&answer, &format!("status={status}")).await;
         }
         rig.advance(SECOND);
-        let at = timestamp(time(START) + second * SECOND);
+        let at = (time(START) + second * SECOND).timestamp();
         let took = if method == "GET" { 10 } else { 200 };
         combined_log.push(combined(
             second,
@@ -137,7 +139,7 @@ async fn every_format_gives_the_live_services_decisions() {
             status,
         ));
         envoy_log.push(format!("[{at:.3}] \"{method} {path} HTTP/2\" {status} - 0 5 {took} 1 \"9.9.9.9, {address}\" \"curl\" \"id\" \"api\" \"10.0.0.1:80\"\r\n"));
-        let milliseconds = (time(START) + second * SECOND) / MILLISECOND;
+        let milliseconds = (time(START) + second * SECOND).as_micros() / MILLISECOND;
         json_log.push(format!("{}\n", json!({ "ts": milliseconds, "client": { "ip": address }, "method": method, "uri": path, "status": status })));
     }
     assert_eq!(

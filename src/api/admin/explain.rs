@@ -6,6 +6,7 @@ use axum::extract::{Path, State};
 use serde::Deserialize;
 
 use super::lookup::find_domain;
+use crate::accounts;
 use crate::api::http::input::{self, Attributes};
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
@@ -28,5 +29,5 @@ pub(super) async fn explain(
     let domain = find_domain(&limiter, &domain)?;
     let question: ExplainBody = input::parse(&json)?;
     let request = question.attributes.request(&domain.name);
-    Ok(Json(limiter.explain(domain, &request).await?))
+    Ok(Json(accounts::explain(&limiter, domain, &request).await?))
 }

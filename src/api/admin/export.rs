@@ -14,6 +14,7 @@ use serde_json::json;
 use super::csv;
 use super::lookup::find_domain;
 use super::usage::{PeriodUsage, tenant_holdings};
+use crate::accounts;
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
 use crate::engine::Holding;
@@ -67,7 +68,7 @@ pub(super) async fn of_all_tenants(
 ) -> Result<Response, Problem> {
     let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain_name)?;
-    let consumers = limiter.consumers(domain, None).await?;
+    let consumers = accounts::consumers(&limiter, domain, None).await?;
     let pages = stream::iter(consumers)
         .chunks(PAGE)
         .then(move |page| rows(limiter.clone(), domain_name.clone(), page, options.period));
@@ -106,7 +107,7 @@ async fn rows(
         }
     }
     let holdings: Vec<&Holding> = quotas.iter().map(|(_, holding)| holding).collect();
-    let usages = limiter.usage(&holdings).await?;
+    let usages = accounts::usage(&limiter, &holdings).await?;
 
     let mut rows = Vec::new();
     for ((consumer, holding), usage) in quotas.iter().zip(usages) {

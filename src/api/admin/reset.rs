@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::lookup::{find_domain, find_limit};
+use crate::accounts;
 use crate::api::http::input::{self, Attributes};
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
@@ -38,13 +39,13 @@ pub(super) async fn reset(
         None => is_reset_by_default(limit),
     };
     let request = reset.attributes.request(&domain.name);
-    let holdings = limiter.holdings(domain, &request, is_wanted)?;
+    let holdings = accounts::holdings(&limiter, domain, &request, is_wanted)?;
     if holdings.is_empty() {
         return Err(Problem::bad_request(
             "these attributes pick out no counter; give all that a limit is `per`",
         ));
     }
-    limiter.reset(&holdings).await?;
+    accounts::reset(&limiter, &holdings).await?;
 
     let mut limits: Vec<&str> = holdings
         .iter()

@@ -17,7 +17,6 @@ use crate::policy::{
     ApiKey, Expiring, KeyDigest, Override, Span, Subject, Subscription, Tenant, Zone,
 };
 use crate::store::{Change, PAGE};
-use crate::time::timestamp;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -91,7 +90,7 @@ pub(super) async fn remove_override(
     let limiter = live.limiter();
     let domain = find_domain(&limiter, &domain)?;
     let tenant = tenant_name(domain, &tenant)?;
-    let is_overridden = limiter.look(|context| {
+    let is_overridden = limiter.with_context(|context| {
         let overrides = context.overrides.limits(&domain.name, tenant.as_bytes());
         overrides.iter().any(|(name, _)| *name == limit)
     });
@@ -159,7 +158,8 @@ pub(super) async fn remove_key(
             "this key is in the policy file; revoke it, or remove it there",
         ));
     }
-    let is_set = limiter.look(|context| context.overrides.api_key(&domain.name, &digest).is_some());
+    let is_set =
+        limiter.with_context(|context| context.overrides.api_key(&domain.name, &digest).is_some());
     if !is_set {
         return Err(Problem::not_found("there is no such key"));
     }
@@ -174,18 +174,18 @@ fn with_expiry(
     expires_at: Option<Timestamp>,
     expires_in: Option<Span>,
 ) -> Result<Value, Problem> {
-    let now = limiter.store().view().now;
+    let now = limiter.store().view().now.unix();
     let expires_at = match (expires_at, expires_in) {
         (Some(_), Some(_)) => {
             return Err(Problem::bad_request(
                 "give `expires_at` or `expires_in`, not both",
             ));
         }
-        (Some(time), None) if time <= timestamp(now) => {
+        (Some(time), None) if time <= now.timestamp() => {
             return Err(Problem::bad_request("`expires_at` has passed"));
         }
         (Some(time), None) => Some(time),
-        (None, Some(span)) => Some(timestamp(now + span.0)),
+        (None, Some(span)) => Some((now + span.0).timestamp()),
         (None, None) => None,
     };
     Ok(json!(Expiring { value, expires_at }))

@@ -20,14 +20,15 @@ pub(super) async fn show(
     let tenant = tenant_name(domain, &tenant)?;
     // Another replica may have stored a change a moment ago.
     limiter.follow_settings().await?;
-    limiter.look(|context| describe(context, domain, &tenant).map(Json))
+    limiter.with_context(|context| describe(context, domain, &tenant).map(Json))
 }
 
 fn describe(context: Context, domain: &Domain, tenant: &str) -> Result<Value, Problem> {
     let request = Request::with(&domain.name, [("tenant", tenant)]);
-    let subscription = context
-        .overrides
-        .subscription(&domain.name, tenant.as_bytes(), context.now);
+    let subscription =
+        context
+            .overrides
+            .subscription(&domain.name, tenant.as_bytes(), context.now.unix());
     Ok(json!({
         "tenant": tenant,
         "terms": engine::terms(context, domain, &request)?,
@@ -40,7 +41,7 @@ fn describe(context: Context, domain: &Domain, tenant: &str) -> Result<Value, Pr
 fn overrides_in_force(context: Context, domain: &Domain, tenant: &str) -> Map<String, Value> {
     let mut by_limit = Map::new();
     for (limit, setting) in context.overrides.limits(&domain.name, tenant.as_bytes()) {
-        if setting.holds(context.now) {
+        if setting.holds(context.now.unix()) {
             by_limit.insert(limit.clone(), json!(setting));
         }
     }

@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::lookup::{find_domain, tenant_name};
+use crate::accounts;
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
 use crate::engine::{Holding, Request, Spent};
 use crate::limiter::Limiter;
 use crate::policy::{AttributeId, Domain, Limit};
-use crate::time::{timestamp, whole_seconds};
+use crate::time::whole_seconds;
 
 #[derive(Serialize)]
 pub(super) struct TenantUsage {
@@ -45,8 +46,8 @@ pub(super) struct PeriodUsage {
 impl From<Spent> for PeriodUsage {
     fn from(spent: Spent) -> Self {
         Self {
-            start: spent.period.map(|(start, _)| timestamp(start)),
-            end: spent.period.map(|(_, end)| timestamp(end)),
+            start: spent.period.map(|(start, _)| start.timestamp()),
+            end: spent.period.map(|(_, end)| end.timestamp()),
             used: spent.used,
             overage: spent.overage,
         }
@@ -69,12 +70,12 @@ pub(super) async fn describe(
 ) -> Result<TenantUsage, Problem> {
     let tenant = tenant_name(domain, tenant)?;
     // A plan that a key or a gateway names is known only from the record of the tenant's calls.
-    let mut consumers = limiter.consumers(domain, Some(tenant.as_bytes())).await?;
+    let mut consumers = accounts::consumers(limiter, domain, Some(tenant.as_bytes())).await?;
     let named_plan = consumers.pop().and_then(|consumer| consumer.plan);
     let named_plan = named_plan.as_deref();
     let holdings = tenant_holdings(limiter, domain, tenant.as_bytes(), named_plan, |_| true)?;
     let holdings: Vec<&Holding> = holdings.iter().collect();
-    let usages = limiter.usage(&holdings).await?;
+    let usages = accounts::usage(limiter, &holdings).await?;
 
     let mut limits = Vec::new();
     for (holding, usage) in holdings.iter().zip(usages) {
@@ -112,5 +113,5 @@ pub(super) fn tenant_holdings<'p>(
     let is_reported = |limit: &Limit| {
         limit.is_public() && limit.per.contains(&AttributeId::TENANT) && is_wanted(limit)
     };
-    Ok(limiter.holdings(domain, &request, is_reported)?)
+    Ok(accounts::holdings(limiter, domain, &request, is_reported)?)
 }

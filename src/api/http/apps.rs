@@ -67,10 +67,14 @@ pub(super) async fn finish(State(live): State<Live>, body: Body) -> Result<Json<
     let report = report.request(limiter.policy());
     let ticket = finish.ticket.as_bytes();
     let finished = limiter.finish(ticket, &report, None).await?;
-    Ok(Json(json!({
+    let mut answer = json!({
         "repeated": finished.repeated,
         "limits": body::limits(&finished.decision),
-    })))
+    });
+    if !finished.ignored.is_empty() {
+        answer["ignored"] = finished.ignored.into();
+    }
+    Ok(Json(answer))
 }
 
 #[derive(Deserialize)]

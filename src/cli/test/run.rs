@@ -12,10 +12,10 @@ use crate::cli::result::CommandResult;
 use crate::engine::{Decision, Request};
 use crate::limiter::Limiter;
 use crate::policy::{Files, Policy};
-use crate::time::{Clock, Micros, SECOND};
+use crate::time::{Clock, SECOND, UnixTime};
 
 /// Monday, 1 January 2029. A day, a week, a month and a year all start then.
-const DEFAULT_START: Micros = 1_861_920_000 * SECOND;
+const DEFAULT_START: UnixTime = UnixTime::from_micros(1_861_920_000 * SECOND);
 const MAX_CALLS_IN_A_STEP: u64 = 10_000_000;
 
 #[derive(Default)]
@@ -54,10 +54,7 @@ async fn run_suite(file: &Path, suite: &Suite, totals: &mut Totals) -> CommandRe
     let domain = chosen_domain(&policy, suite.domain.as_deref(), "`domain:`")
         .map_err(|cause| format!("{file}: {cause}"))?;
     for test in &suite.tests {
-        let start = match test.at {
-            Some(at) => at.as_microsecond().try_into()?,
-            None => DEFAULT_START,
-        };
+        let start = test.at.map_or(DEFAULT_START, UnixTime::from);
         let clock = Clock::manual(start);
         let runner = Runner {
             limiter: offline_limiter(policy.clone(), clock.clone()).await?,

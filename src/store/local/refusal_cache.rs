@@ -1,8 +1,12 @@
 //! Keeps a flood of refused calls away from Redis, by repeating its last refusal for a moment.
 //!
-//! Counts that only calls add to can be no lower than when they were last read, so a refusal holds
-//! until its wait is over. An amount that is given back through this replica ends it at once, and
-//! one through another replica when the memory lapses. Nothing is ever admitted here.
+//! A count that only calls add to can be no lower than when it was last read, so a refusal holds
+//! until its wait is over. An amount that is given back through this replica ends the refusal at
+//! once. One that is given back through another replica is noticed within [`MAX_REPEAT`]. Nothing
+//! is ever admitted here.
+//!
+//! A *flood* starts when the same charges have been refused [`STRIKES`] times within [`PERIOD`].
+//! From then on one call at a time asks Redis, and the others share its refusal.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -15,18 +19,21 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
-use crate::store::{Charge, Group, Key, Meter, Mode, Outcome, Verdict};
-use crate::time::{Clock, MILLISECOND, Micros, SECOND, micros};
+use crate::store::charge::{Charge, Effect};
+use crate::store::key::Key;
+use crate::store::operation::Operation;
+use crate::store::outcome::{Outcome, Verdict};
+use crate::time::{Clock, MILLISECOND, Micros, SECOND, UnixTime, micros};
 
-/// So many refusals of the same charges within a period make a flood.
 const STRIKES: u32 = 32;
 const PERIOD: Micros = SECOND;
 /// The longest that a refusal is repeated.
-const MEMORY: Micros = 250 * MILLISECOND;
-const MOST_SUSPECTS: usize = 16_384;
-const MOST_FLOODS: usize = 4_096;
+const MAX_REPEAT: Micros = 250 * MILLISECOND;
+const MAX_SUSPECTS: usize = 16_384;
+const MAX_FLOODS: usize = 4_096;
 
-/// How often this replica has had Redis lower each count. Keys that share a cell share their figure.
+/// How often this replica has had Redis lower each count. Keys that share a cell share their
+/// figure, which at worst ends a refusal early.
 pub struct Refunds {
     cells: [AtomicU64; 1_024],
     hasher: RandomState,
@@ -47,15 +54,17 @@ impl Refunds {
     }
 
     fn of(&self, charge: &Charge) -> u64 {
-        self.cell(charge.key).load(Ordering::Relaxed)
+        self.cell(charge.counter.key).load(Ordering::Relaxed)
     }
 
-    /// Takes in a group that Redis has applied.
-    pub fn note(&self, group: &Group) {
-        for Charge { key, terms, .. } in &group.charges {
-            let lowers = matches!(terms.mode, Mode::Refund | Mode::TakeBack) && terms.amount > 0;
-            if lowers && !matches!(terms.meter, Meter::Slots { .. }) {
-                self.cell(*key).fetch_add(1, Ordering::Relaxed);
+    /// Takes in an operation that Redis has applied.
+    pub fn note(&self, operation: &Operation) {
+        for charge in operation.charges().iter() {
+            let lowers = charge.action.effect() == Effect::Lower && charge.amount > 0;
+            // A refusal for slots is never repeated, and they are returned all the time.
+            if lowers && !charge.counter.meter.is_slots() {
+                let cell = self.cell(charge.counter.key);
+                cell.fetch_add(1, Ordering::Relaxed);
             }
         }
     }
@@ -63,221 +72,231 @@ impl Refunds {
 
 pub struct RefusalCache {
     tables: Mutex<Tables>,
-    signer: RandomState,
+    hasher: RandomState,
     refunds: Arc<Refunds>,
-    /// Stands in for the time since `started`.
-    imposed: Option<Clock>,
+    /// The clock that a test imposes on Redis. Without one, time is measured from `started`.
+    imposed_clock: Option<Clock>,
     started: Instant,
 }
 
-/// Both are by a hash of the charges.
+/// Both maps are by the hash of a check's charges.
 #[derive(Default)]
 struct Tables {
     strikes: HashMap<u64, u32>,
     floods: HashMap<u64, Arc<tokio::sync::Mutex<Flood>>>,
-    swept: Micros,
+    swept: UnixTime,
 }
 
-/// Its lock lets one call at a time ask Redis, while the others wait to share a refusal.
+/// The call that holds its lock is the one that asks Redis.
 struct Flood {
     charges: Vec<Charge>,
-    last: Last,
-    /// When Redis was last asked, and each charge's refunds until then.
-    asked: Micros,
+    last_answer: LastAnswer,
+    /// When Redis was last asked.
+    asked: UnixTime,
+    /// Each charge's figure in [`Refunds`] at that time.
     refunds: Vec<u64>,
 }
 
-enum Last {
+enum LastAnswer {
     Nothing,
     Refusal {
         outcome: Outcome,
-        answered: Micros,
-        until: Micros,
+        answered: UnixTime,
+        until: UnixTime,
     },
     /// A spent bucket lets a call through now and then. Two in a row end the flood.
     Admission,
+    /// The flood is over, and calls that are still waiting for it ask Redis by themselves.
     Ended,
 }
 
-pub enum Advice {
-    Repeat(Outcome),
-    /// Ask Redis, and hand this back to [`RefusalCache::note`].
+pub enum Lookup {
+    Refused(Outcome),
+    /// Ask Redis, and hand the turn back to [`RefusalCache::note`].
     Ask(Turn),
 }
 
+/// A flood's lock, if the call belongs to a flood.
 pub struct Turn(Option<OwnedMutexGuard<Flood>>);
 
 impl RefusalCache {
-    pub fn new(refunds: Arc<Refunds>, imposed: Option<Clock>) -> Self {
+    pub fn new(refunds: Arc<Refunds>, imposed_clock: Option<Clock>) -> Self {
         Self {
             tables: Mutex::default(),
-            signer: RandomState::default(),
+            hasher: RandomState::default(),
             refunds,
-            imposed,
+            imposed_clock,
             started: Instant::now(),
         }
     }
 
-    fn now(&self) -> Micros {
-        self.imposed
-            .as_ref()
-            .map_or_else(|| micros(self.started.elapsed()), Clock::now)
+    /// Only differences between these times mean anything.
+    fn now(&self) -> UnixTime {
+        match &self.imposed_clock {
+            Some(clock) => clock.now(),
+            None => UnixTime::EPOCH + micros(self.started.elapsed()),
+        }
     }
 
-    fn find(&self, group: &Group) -> Option<Arc<tokio::sync::Mutex<Flood>>> {
+    fn find(&self, operation: &Operation) -> Option<Arc<tokio::sync::Mutex<Flood>>> {
+        let Operation::Check { charges, .. } = operation else {
+            return None;
+        };
         let tables = self.tables.lock();
-        if tables.floods.is_empty() || group.is_correction() {
+        if tables.floods.is_empty() {
             return None;
         }
-        tables
-            .floods
-            .get(&self.signer.hash_one(&group.charges))
-            .cloned()
+        let hash = self.hasher.hash_one(&charges[..]);
+        tables.floods.get(&hash).cloned()
     }
 
-    pub async fn advise(&self, group: &Group, deadline: Instant) -> Advice {
-        let Some(flood) = self.find(group) else {
-            return Advice::Ask(Turn(None));
+    pub async fn look_up(&self, operation: &Operation, deadline: Instant) -> Lookup {
+        let Some(flood) = self.find(operation) else {
+            return Lookup::Ask(Turn(None));
         };
-        let waited = match flood.clone().try_lock_owned() {
+        let locked = match flood.clone().try_lock_owned() {
             Ok(flood) => Some(flood),
             Err(_) => {
                 // Enough time must be left to ask Redis after all.
-                let patience = deadline.saturating_duration_since(Instant::now()) / 4;
-                Box::pin(timeout(patience, flood.lock_owned())).await.ok()
+                let max_wait = deadline.saturating_duration_since(Instant::now()) / 4;
+                Box::pin(timeout(max_wait, flood.lock_owned())).await.ok()
             }
         };
-        let Some(mut flood) = waited.filter(|flood| flood.charges == group.charges) else {
-            return Advice::Ask(Turn(None));
+        let charges = &operation.charges()[..];
+        let Some(mut flood) = locked.filter(|flood| flood.charges == charges) else {
+            return Lookup::Ask(Turn(None));
         };
+
         let now = self.now();
-        let has_new_room = |refusal: &Outcome| {
-            let mut all = group
-                .charges
-                .iter()
-                .zip(&flood.refunds)
-                .zip(&refusal.readings);
-            all.any(|((charge, refunds), reading)| {
-                !reading.fits && self.refunds.of(charge) != *refunds
-            })
-        };
-        match &flood.last {
-            Last::Ended => return Advice::Ask(Turn(None)),
-            Last::Refusal { outcome, .. } if has_new_room(outcome) => flood.last = Last::Ended,
-            Last::Refusal {
+        match &flood.last_answer {
+            LastAnswer::Ended => return Lookup::Ask(Turn(None)),
+            LastAnswer::Refusal { outcome, .. } if self.has_new_room(&flood, outcome) => {
+                flood.last_answer = LastAnswer::Ended;
+            }
+            LastAnswer::Refusal {
                 outcome,
                 answered,
                 until,
             } if (*answered..*until).contains(&now) => {
-                return Advice::Repeat(aged(outcome, now - answered));
+                return Lookup::Refused(aged(outcome, now.since(*answered)));
             }
-            _ if now.abs_diff(flood.asked) > PERIOD => flood.last = Last::Ended,
+            _ if now.distance(flood.asked) > PERIOD => flood.last_answer = LastAnswer::Ended,
             _ => {}
         }
         flood.asked = now;
-        flood.refunds = group
-            .charges
+        flood.refunds = charges
             .iter()
             .map(|charge| self.refunds.of(charge))
             .collect();
-        Advice::Ask(Turn(Some(flood)))
+        Lookup::Ask(Turn(Some(flood)))
     }
 
-    /// Takes in what Redis made of a group, if it answered.
-    pub fn note(&self, turn: Turn, group: &Group, outcome: Option<&Outcome>) {
-        let outcome = outcome.filter(|outcome| outcome.fault.is_none());
-        let lasting = outcome.and_then(|outcome| Some((outcome, lasts(group, outcome)?)));
+    /// Whether a count that refused has been lowered since Redis was asked.
+    fn has_new_room(&self, flood: &Flood, refusal: &Outcome) -> bool {
+        let charges = flood.charges.iter().zip(&flood.refunds);
+        charges
+            .zip(&refusal.readings)
+            .any(|((charge, refunds), reading)| {
+                !reading.fits && self.refunds.of(charge) != *refunds
+            })
+    }
+
+    /// Takes in what came of an operation that was not answered from here.
+    pub fn note(&self, turn: Turn, operation: &Operation, outcome: Option<&Outcome>) {
+        let charges = &operation.charges()[..];
+        let from_redis = outcome.filter(|outcome| outcome.fault.is_none());
+        let holds_for = from_redis.and_then(|outcome| repeatable_for(charges, outcome));
         let Some(mut flood) = turn.0 else {
-            if lasting.is_some() {
-                self.strike(group);
+            if holds_for.is_some() {
+                self.strike(charges);
             }
             return;
         };
+
         let answered = self.now();
-        let is_admitted = outcome.is_some_and(|outcome| outcome.verdict == Verdict::Admitted);
-        flood.last = match (&flood.last, lasting) {
-            (Last::Ended, _) => Last::Ended,
-            (_, Some((outcome, wait))) if flood.asked + wait > answered => Last::Refusal {
+        let until = holds_for.map(|span| flood.asked + span);
+        flood.last_answer = match (&flood.last_answer, from_redis, until) {
+            (LastAnswer::Ended, ..) => LastAnswer::Ended,
+            (_, Some(outcome), Some(until)) if until > answered => LastAnswer::Refusal {
                 outcome: outcome.clone(),
                 answered,
-                until: flood.asked + wait,
+                until,
             },
-            (Last::Admission, _) => Last::Ended,
-            _ if is_admitted => Last::Admission,
-            _ => Last::Ended,
+            (LastAnswer::Admission, ..) => LastAnswer::Ended,
+            (_, Some(outcome), _) if outcome.is_admitted() => LastAnswer::Admission,
+            _ => LastAnswer::Ended,
         };
-        if let Last::Ended = flood.last {
-            self.tables
-                .lock()
-                .floods
-                .remove(&self.signer.hash_one(&group.charges));
+        if let LastAnswer::Ended = flood.last_answer {
+            let hash = self.hasher.hash_one(charges);
+            self.tables.lock().floods.remove(&hash);
         }
     }
 
-    fn strike(&self, group: &Group) {
-        let (now, signature) = (self.now(), self.signer.hash_one(&group.charges));
-        let Tables {
-            strikes,
-            floods,
-            swept,
-        } = &mut *self.tables.lock();
-        if now.abs_diff(*swept) >= PERIOD || strikes.len() >= MOST_SUSPECTS {
-            *swept = now;
-            strikes.clear();
-            floods.retain(|_, flood| {
-                flood
-                    .try_lock()
-                    .ok()
-                    .is_none_or(|flood| now.abs_diff(flood.asked) <= PERIOD)
+    /// Counts a refusal towards a flood.
+    fn strike(&self, charges: &[Charge]) {
+        let now = self.now();
+        let hash = self.hasher.hash_one(charges);
+        let tables = &mut *self.tables.lock();
+        if now.distance(tables.swept) >= PERIOD || tables.strikes.len() >= MAX_SUSPECTS {
+            tables.sweep(now);
+        }
+        let strikes = tables.strikes.entry(hash).or_default();
+        *strikes += 1;
+        if *strikes >= STRIKES && tables.floods.len() < MAX_FLOODS {
+            *strikes = 0;
+            tables.floods.entry(hash).or_insert_with(|| {
+                Arc::new(tokio::sync::Mutex::new(Flood {
+                    charges: charges.to_vec(),
+                    last_answer: LastAnswer::Nothing,
+                    asked: now,
+                    refunds: Vec::new(),
+                }))
             });
         }
-        let count = strikes.entry(signature).or_default();
-        *count += 1;
-        if *count >= STRIKES && floods.len() < MOST_FLOODS {
-            *count = 0;
-            floods.entry(signature).or_insert_with(|| {
-                Arc::new(
-                    Flood {
-                        charges: group.charges.clone(),
-                        last: Last::Nothing,
-                        asked: now,
-                        refunds: Vec::new(),
-                    }
-                    .into(),
-                )
-            });
-        }
+    }
+}
+
+impl Tables {
+    /// Forgets all strikes, and the floods that have gone quiet.
+    fn sweep(&mut self, now: UnixTime) {
+        self.swept = now;
+        self.strikes.clear();
+        self.floods.retain(|_, flood| match flood.try_lock() {
+            Ok(flood) => now.distance(flood.asked) <= PERIOD,
+            Err(_in_use) => true,
+        });
     }
 }
 
 /// How long the same charges would get the same refusal, and change nothing.
-fn lasts(group: &Group, outcome: &Outcome) -> Option<Micros> {
-    if outcome.verdict != Verdict::Refused {
+fn repeatable_for(charges: &[Charge], outcome: &Outcome) -> Option<Micros> {
+    let Verdict::Refused { .. } = outcome.verdict else {
         return None;
-    }
-    let mut wait = MEMORY;
-    for (charge, reading) in group.charges.iter().zip(&outcome.readings) {
-        match charge.terms.mode {
-            Mode::Enforce | Mode::Trip if !reading.fits && charge.is_volatile => return None,
-            Mode::Enforce | Mode::Trip if !reading.fits => wait = wait.min(reading.reset),
-            // This very call has started a block.
-            Mode::Trip if reading.used > 0 => return None,
-            Mode::Enforce | Mode::Trip | Mode::Observe | Mode::Record => {}
-            _ => return None,
+    };
+    let mut span = MAX_REPEAT;
+    for (charge, reading) in charges.iter().zip(&outcome.readings) {
+        let refuses = charge.action.can_refuse() && !reading.fits;
+        // This very call has started a block, or been counted although it was refused.
+        let changed = reading.applied;
+        // A sample that did not fit this time may fit, and so change a count, the next.
+        let may_change = charge.action.effect() == Effect::Note && !charge.action.can_refuse();
+        if changed || may_change || (refuses && charge.is_volatile) {
+            return None;
+        }
+        if refuses {
+            span = span.min(reading.reset);
         }
     }
-    Some(wait)
+    Some(span)
 }
 
-fn aged(outcome: &Outcome, age: Micros) -> Outcome {
-    let mut outcome = Outcome {
-        now: outcome.now + age,
-        is_repeated: true,
-        ..outcome.clone()
-    };
+fn aged(refusal: &Outcome, age: Micros) -> Outcome {
+    let mut outcome = refusal.clone();
+    outcome.now = outcome.now + age;
+    outcome.is_cached = true;
     for reading in &mut outcome.readings {
         reading.reset = reading.reset.saturating_sub(age);
-        reading.backlog = reading.backlog.saturating_sub(age);
+        reading.until_empty = reading.until_empty.saturating_sub(age);
     }
     outcome
 }

@@ -4,105 +4,85 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::journal::Line;
-use crate::store::{Change, Consumer, Cursor, PAGE, Page};
-use crate::time::Micros;
+use crate::store::consumers::Consumer;
+use crate::store::format::PAGE;
+use crate::store::settings::{Change, Cursor, Page};
+use crate::time::UnixTime;
 
-pub struct MemoryDirectory {
-    settings: BTreeMap<u64, Change>,
+#[derive(Default)]
+pub struct Settings {
+    /// The last change of each setting, by its version.
+    changes: BTreeMap<u64, Change>,
     versions: HashMap<String, u64>,
-    consumers: HashMap<(String, Vec<u8>), Consumer>,
-    /// A sweep looks at every consumer, so it comes only after as many notes.
-    notes_until_sweep: usize,
-    max_consumers: usize,
 }
 
-impl MemoryDirectory {
-    pub fn new(max_consumers: usize) -> Self {
-        Self {
-            settings: BTreeMap::new(),
-            versions: HashMap::default(),
-            consumers: HashMap::default(),
-            notes_until_sweep: 0,
-            max_consumers,
-        }
-    }
-
+impl Settings {
     pub fn set(&mut self, name: String, value: Option<String>) {
-        let version = self
-            .settings
-            .last_key_value()
-            .map_or(1, |(last, _)| last + 1);
+        let last = self.changes.last_key_value();
+        let version = last.map_or(1, |(last, _)| last + 1);
         if let Some(earlier) = self.versions.insert(name.clone(), version) {
-            self.settings.remove(&earlier);
+            self.changes.remove(&earlier);
         }
-        self.settings.insert(version, (name, value));
+        self.changes.insert(version, (name, value));
     }
 
     pub fn page_after(&self, version: u64) -> Page {
-        let newer = self.settings.range(version + 1..).take(PAGE);
-        let cursor = newer.clone().last().map(|(version, (name, _))| Cursor {
-            version: *version,
-            name: name.clone(),
-        });
-        Page {
-            restarted: false,
-            changes: newer.map(|(_, change)| change.clone()).collect(),
-            cursor,
+        let mut page = Page::default();
+        for (version, change) in self.changes.range(version + 1..).take(PAGE) {
+            page.changes.push(change.clone());
+            page.cursor = Some(Cursor {
+                version: *version,
+                name: change.0.clone(),
+            });
+        }
+        page
+    }
+
+    /// The settings that have a value, oldest first.
+    pub fn current(&self) -> impl Iterator<Item = &Change> {
+        self.changes.values().filter(|(_, value)| value.is_some())
+    }
+}
+
+pub struct Consumers {
+    /// By domain and tenant.
+    entries: HashMap<(String, Vec<u8>), Consumer>,
+    /// A sweep looks at every consumer, so it comes only after as many notes.
+    notes_until_sweep: usize,
+    max_entries: usize,
+}
+
+impl Consumers {
+    pub fn new(max_entries: usize) -> Self {
+        Self {
+            entries: HashMap::default(),
+            notes_until_sweep: 0,
+            max_entries,
         }
     }
 
-    /// There are never more consumers than there can be counters.
-    pub fn note(&mut self, domain: &str, consumer: Consumer, now: Micros) {
+    pub fn note(&mut self, domain: &str, mut consumer: Consumer, now: UnixTime) {
         self.notes_until_sweep = self.notes_until_sweep.saturating_sub(1);
         if self.notes_until_sweep == 0 {
-            self.consumers.retain(|_, known| known.until > now);
-            self.notes_until_sweep = self.consumers.len().max(PAGE);
+            self.entries.retain(|_, entry| entry.until > now);
+            self.notes_until_sweep = self.entries.len().max(PAGE);
         }
         let name = (domain.to_owned(), consumer.tenant.clone());
-        let known = self.consumers.get(&name).map(|known| known.until);
-        if known.is_some() || self.consumers.len() < self.max_consumers {
-            self.consumers.insert(
-                name,
-                Consumer {
-                    until: consumer.until.max(known.unwrap_or(0)),
-                    ..consumer
-                },
-            );
+        match self.entries.get(&name) {
+            Some(earlier) => consumer.until = consumer.until.max(earlier.until),
+            None if self.entries.len() >= self.max_entries => return,
+            None => {}
         }
+        self.entries.insert(name, consumer);
     }
 
-    pub fn consumers(&self, domain: &str, tenant: Option<&[u8]>) -> Vec<Consumer> {
-        match tenant {
-            Some(tenant) => self
-                .consumers
-                .get(&(domain.to_owned(), tenant.to_vec()))
-                .cloned()
-                .into_iter()
-                .collect(),
-            None => self
-                .consumers
-                .iter()
-                .filter(|((of, _), _)| of == domain)
-                .map(|(_, each)| each.clone())
-                .collect(),
-        }
+    pub fn get(&self, domain: &str, tenant: &[u8]) -> Option<&Consumer> {
+        self.entries.get(&(domain.to_owned(), tenant.to_vec()))
     }
 
-    pub fn lines(&self, now: Micros) -> impl Iterator<Item = Line> {
-        let settings = self
-            .settings
-            .values()
-            .filter(|(_, value)| value.is_some())
-            .cloned();
-        let consumers = self
-            .consumers
-            .iter()
-            .filter(move |(_, consumer)| consumer.until > now);
-        let consumers = consumers
-            .map(|((domain, _), consumer)| Line::Consumer(domain.clone(), consumer.clone()));
-        settings
-            .map(|(name, value)| Line::Setting(name, value))
-            .chain(consumers)
+    /// Each with its domain.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Consumer)> {
+        let entries = self.entries.iter();
+        entries.map(|((domain, _), consumer)| (domain.as_str(), consumer))
     }
 }

@@ -1,23 +1,25 @@
 //! A level that drains at a steady rate.
 
-use super::{Count, Record, capped_sum, narrow, product};
-use crate::time::Micros;
+use super::count::{Count, Record, capped_sum, product, saturate};
+use crate::time::{Micros, UnixTime};
 
 pub struct Bucket<'a> {
-    drained_at: &'a mut Micros,
+    /// The instant up to which draining has been accounted for.
+    drained_at: &'a mut u64,
     /// Whole units, rounded up, so that comparing with a ceiling is exact.
     level: &'a mut u64,
-    /// How far the next unit has drained, in `period`ths. Frequent calls lose none of it.
+    /// How far the next unit has drained, in `period`ths. With it, frequent calls lose no drain.
     progress: &'a mut u64,
     count: u64,
     period: Micros,
-    now: Micros,
+    now: u64,
 }
 
 impl<'a> Bucket<'a> {
-    pub fn at(record: &'a mut Record, now: Micros, count: u64, period: Micros) -> Self {
+    pub fn at(record: &'a mut Record, now: u64, count: u64, period: Micros) -> Self {
         let [drained_at, level, progress] = &mut record.numbers;
-        let (count, period) = (count.max(1), period.max(1));
+        let count = count.max(1);
+        let period = period.max(1);
         // The record may have been written under a longer period.
         *progress = (*progress).min(period - 1);
         if now > *drained_at {
@@ -25,7 +27,8 @@ impl<'a> Bucket<'a> {
             let total = (now - *drained_at) as f64 * count as f64 + *progress as f64;
             let drained = (total / period as f64).floor();
             if drained >= *level as f64 {
-                (*level, *progress) = (0, 0);
+                *level = 0;
+                *progress = 0;
             } else {
                 *level -= drained as u64;
                 *progress = ((total - drained * period as f64) as u64).min(period - 1);
@@ -65,10 +68,36 @@ impl Count for Bucket<'_> {
         }
         let (needed, rounding) = product(*self.level - target, self.period);
         let draining = (needed - u128::from(*self.progress)).div_ceil(u128::from(self.count));
-        narrow(draining).saturating_add(*self.drained_at - self.now + rounding)
+        // If the clock has stepped back, nothing drains until it has caught up.
+        let paused = *self.drained_at - self.now;
+        saturate(draining).saturating_add(paused + rounding)
     }
 
-    fn expiry(&self) -> Micros {
-        self.now.saturating_add(self.time_until(0))
+    fn expiry(&self) -> UnixTime {
+        UnixTime::from_micros(self.now) + self.time_until(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::{MILLISECOND, SECOND};
+
+    #[test]
+    fn frequent_looks_do_not_slow_the_drain() {
+        let mut record = Record::default();
+        Bucket::at(&mut record, SECOND, 3, SECOND).add(9);
+        for now in (SECOND..3 * SECOND).step_by(MILLISECOND as usize) {
+            Bucket::at(&mut record, now, 3, SECOND);
+        }
+        assert_eq!(Bucket::at(&mut record, 3 * SECOND, 3, SECOND).used(), 3);
+    }
+
+    #[test]
+    fn a_clock_that_stepped_back_lengthens_the_wait() {
+        let mut record = Record::default();
+        Bucket::at(&mut record, 10 * SECOND, 1, SECOND).add(2);
+        let earlier = Bucket::at(&mut record, 7 * SECOND, 1, SECOND);
+        assert_eq!(earlier.time_until(1), 4 * SECOND);
     }
 }

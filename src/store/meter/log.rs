@@ -1,7 +1,7 @@
 //! Amounts that each leave a set time after they came: sliding windows and concurrency slots.
 
-use super::{Count, MAX_USED, Record, Slice};
-use crate::time::Micros;
+use super::count::{Count, MAX_USED, Record, Slice};
+use crate::time::{Micros, UnixTime};
 
 /// Amounts within the same sixtieth of the length share a slice, which bounds a record's size.
 const SLICES: u64 = 60;
@@ -14,18 +14,19 @@ pub struct Log<'a> {
     /// Oldest first.
     slices: &'a mut Vec<Slice>,
     length: Micros,
+    /// Below this many slices, amounts that came at different times are kept apart.
     exact_slices: usize,
-    now: Micros,
+    now: u64,
 }
 
 impl<'a> Log<'a> {
-    pub fn at(record: &'a mut Record, now: Micros, length: Micros, exact_slices: usize) -> Self {
-        let Record {
-            numbers: [total, ..],
-            slices,
-        } = record;
+    pub fn at(record: &'a mut Record, now: u64, length: Micros, exact_slices: usize) -> Self {
+        let [total, ..] = &mut record.numbers;
+        let slices = &mut record.slices;
         let gone = slices.partition_point(|slice| slice.at + length <= now);
-        *total = total.saturating_sub(slices.drain(..gone).map(|slice| slice.count).sum());
+        for slice in slices.drain(..gone) {
+            *total = total.saturating_sub(slice.count);
+        }
         Self {
             total,
             slices,
@@ -35,26 +36,28 @@ impl<'a> Log<'a> {
         }
     }
 
+    /// The span that one slice covers.
     fn step(&self) -> Micros {
         (self.length / SLICES).max(1)
     }
 
-    /// Counts as much of the amount as debt has room for, and returns that.
+    /// Adds to the total as much of the amount as stays within [`MAX_USED`], and returns that.
     fn grow(&mut self, amount: u64) -> u64 {
         let amount = amount.min(MAX_USED.saturating_sub(*self.total));
         *self.total += amount;
         amount
     }
 
-    fn append(&mut self, amount: u64, at: Micros) {
-        let (step, crowded) = (self.step(), self.slices.len() >= self.exact_slices);
+    fn append(&mut self, amount: u64, at: u64) {
+        if amount == 0 {
+            return;
+        }
+        let step = self.step();
+        let is_crowded = self.slices.len() >= self.exact_slices;
         match self.slices.last_mut() {
-            _ if amount == 0 => {}
-            Some(last) if last.at >= at || (crowded && last.at / step == at / step) => {
-                *last = Slice {
-                    at: last.at.max(at),
-                    count: last.count + amount,
-                };
+            Some(last) if last.at >= at || (is_crowded && last.at / step == at / step) => {
+                last.at = last.at.max(at);
+                last.count += amount;
             }
             _ => self.slices.push(Slice { at, count: amount }),
         }
@@ -74,9 +77,11 @@ impl<'a> Log<'a> {
         taken
     }
 
-    /// Where an amount that came at this time is, unless it has left.
-    fn place_of(&self, at: Micros) -> Option<usize> {
-        (at + self.length > self.now).then(|| self.slices.partition_point(|slice| slice.at < at))
+    /// The index of the slice that would hold an amount from this time, unless that has left.
+    fn index_for(&self, at: UnixTime) -> Option<usize> {
+        let is_earlier = |slice: &Slice| slice.at < at.as_micros();
+        self.still_counts(at)
+            .then(|| self.slices.partition_point(is_earlier))
     }
 }
 
@@ -96,46 +101,73 @@ impl Count for Log<'_> {
         }
     }
 
-    fn top_up(&mut self, amount: u64, at: Micros) {
-        let Some(index) = self.place_of(at) else {
-            return;
-        };
-        let amount = self.grow(amount);
-        match self.slices.get_mut(index) {
-            Some(slice) => slice.count += amount,
-            None => self.append(amount, at),
-        }
-    }
-
-    fn take_back(&mut self, amount: u64, at: Micros) {
-        let Some(index) = self.place_of(at) else {
-            return;
-        };
-        // A slice any later belongs to somebody else.
-        if self
-            .slices
-            .get(index)
-            .is_some_and(|slice| slice.at < at + self.step())
-        {
-            self.take(index, amount);
-        }
-    }
-
     fn time_until(&self, target: u64) -> Micros {
-        let (mut left, mut wait) = (*self.total, 0);
+        let mut left = *self.total;
+        let mut wait = 0;
         for slice in self.slices.iter() {
             if left <= target {
                 break;
             }
             left = left.saturating_sub(slice.count);
-            wait = slice.at + self.length - self.now;
+            wait = (slice.at + self.length).saturating_sub(self.now);
         }
         wait
     }
 
-    fn expiry(&self) -> Micros {
-        self.slices
-            .last()
-            .map_or(self.now, |slice| slice.at + self.length)
+    fn expiry(&self) -> UnixTime {
+        let newest = self.slices.last();
+        UnixTime::from_micros(newest.map_or(self.now, |slice| slice.at + self.length))
+    }
+
+    fn still_counts(&self, at: UnixTime) -> bool {
+        (at + self.length).as_micros() > self.now
+    }
+
+    fn add_at(&mut self, amount: u64, at: UnixTime) {
+        let Some(index) = self.index_for(at) else {
+            return;
+        };
+        let amount = self.grow(amount);
+        match self.slices.get_mut(index) {
+            Some(slice) => slice.count += amount,
+            None => self.append(amount, at.as_micros()),
+        }
+    }
+
+    fn take_back(&mut self, amount: u64, at: UnixTime) {
+        let Some(index) = self.index_for(at) else {
+            return;
+        };
+        // A slice that is a whole step later holds only other calls' amounts.
+        let too_late = (at + self.step()).as_micros();
+        let slice = self.slices.get(index);
+        if slice.is_some_and(|slice| slice.at < too_late) {
+            self.take(index, amount);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::{MILLISECOND, MINUTE, SECOND};
+
+    #[test]
+    fn a_busy_log_stays_small() {
+        let mut record = Record::default();
+        for now in (0..2 * MINUTE).step_by(10 * MILLISECOND as usize) {
+            Log::at(&mut record, now, MINUTE, 0).add(1);
+        }
+        assert!(record.slices.len() <= SLICES as usize + 1);
+    }
+
+    #[test]
+    fn a_slot_that_lapsed_frees_nobody_elses() {
+        let mut record = Record::default();
+        Log::at(&mut record, SECOND, MINUTE, EXACT_HOLDERS).add(1);
+        let mut later = Log::at(&mut record, 2 * MINUTE, MINUTE, EXACT_HOLDERS);
+        later.add(1);
+        later.take_back(1, UnixTime::from_micros(SECOND));
+        assert_eq!(later.used(), 1);
     }
 }

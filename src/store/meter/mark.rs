@@ -1,23 +1,23 @@
 //! A plain value with an expiry: a block, a reported utilisation, a caller that was seen.
 
-use super::{Count, Record, capped_sum};
-use crate::time::Micros;
+use super::count::{Count, Record, capped_sum};
+use crate::time::{Micros, UnixTime};
 
 pub struct Mark<'a> {
-    until: &'a mut Micros,
+    lapses_at: &'a mut u64,
     value: &'a mut u64,
     length: Micros,
-    now: Micros,
+    now: u64,
 }
 
 impl<'a> Mark<'a> {
-    pub fn at(record: &'a mut Record, now: Micros, length: Micros) -> Self {
-        let [until, value, _] = &mut record.numbers;
-        if *until <= now {
+    pub fn at(record: &'a mut Record, now: u64, length: Micros) -> Self {
+        let [lapses_at, value, _] = &mut record.numbers;
+        if *lapses_at <= now {
             *value = 0;
         }
         Self {
-            until,
+            lapses_at,
             value,
             length,
             now,
@@ -31,7 +31,8 @@ impl Count for Mark<'_> {
     }
 
     fn add(&mut self, amount: u64) {
-        (*self.until, *self.value) = (self.now + self.length, capped_sum(*self.value, amount));
+        *self.lapses_at = self.now + self.length;
+        *self.value = capped_sum(*self.value, amount);
     }
 
     fn refund(&mut self, amount: u64) {
@@ -40,13 +41,13 @@ impl Count for Mark<'_> {
 
     fn time_until(&self, target: u64) -> Micros {
         if *self.value > target {
-            *self.until - self.now
+            self.lapses_at.saturating_sub(self.now)
         } else {
             0
         }
     }
 
-    fn expiry(&self) -> Micros {
-        *self.until
+    fn expiry(&self) -> UnixTime {
+        UnixTime::from_micros(*self.lapses_at)
     }
 }

@@ -1,317 +1,192 @@
-//! Packs groups into one call of `charge.lua`, and turns its reply into their outcomes.
+//! Packs operations into one call of `charge.lua`. The script's first comment lists its arguments.
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+use super::encode::{Terms, put_claim, put_correction, put_doubles, put_index, put_meter};
 use super::names::Names;
-use crate::store::apply::{Cell, apply};
-use crate::store::meter::{Record, Slice};
-use crate::store::{Formula, Group, Key, MAX_AMOUNT, Meter, Mode, Outcome, Terms, Verdict};
-use crate::time::Micros;
+use crate::store::charge::{Action, Charge, Formula};
+use crate::store::counter::Meter;
+use crate::store::format::MAX_AMOUNT;
+use crate::store::key::Key;
+use crate::store::operation::Operation;
+use crate::time::UnixTime;
 
-/// A batch takes no further group past this many words, so that it never blocks Redis for long.
-const FULL_WORDS: usize = 2048;
-const HEAD_BYTES: usize = 28;
-/// The script returns a longer record by itself, and only its head among the others.
-const LONGEST_JOINED: usize = 92;
+/// A batch takes no further operation past this size, so that it never blocks Redis for long. It
+/// is about a thousand charges.
+const FULL_BYTES: usize = 4_096;
 
 /// The times that the script is handed.
 #[derive(Clone, Copy)]
 pub struct Times {
-    /// Stands in for Redis's clock.
-    pub now: Option<Micros>,
-    /// After this, by Redis's clock, only corrections are applied.
-    pub not_after: Micros,
-    /// How many seconds a key outlives its meaning.
-    pub grace: u64,
+    /// Takes the place of Redis's clock.
+    pub imposed_now: Option<UnixTime>,
+    /// After this, by Redis's clock, checks are skipped: their callers have stopped waiting.
+    pub deadline: UnixTime,
+    /// How long a key outlives its meaning.
+    pub grace_seconds: u64,
 }
 
 #[derive(Default)]
 pub struct Batch {
-    /// A claim's keys have no sum.
-    keys: IndexMap<Key, Option<Sum>, RandomState>,
+    /// Ledgers and leases have no meter, and so no sum.
+    keys: IndexMap<Key, Option<KeySum>, RandomState>,
     meters: IndexSet<Meter, RandomState>,
-    /// Each with the place of its meter.
+    /// Each with the index of its meter.
     terms: IndexMap<Terms, usize, RandomState>,
-    words: Vec<u8>,
+    operations: Vec<u8>,
+    operation_count: u16,
     claims: Vec<u8>,
     claim_count: u16,
-    /// The place in `keys` of each key of each group.
-    places: Vec<usize>,
-    group_count: u16,
-    /// Whether some group does more than add amounts if they fit.
-    is_intricate: bool,
+    /// For each key of each operation in turn, its index in `keys`.
+    key_indexes: Vec<usize>,
+    /// Whether the script must look at each operation, and cannot go by the sums alone.
+    needs_detail: bool,
 }
 
-/// All charges on one key as one. If every key's fits, every group of a plain batch passes.
+/// All charges on one key as one. If all charges only add, and every key's sum fits its lowest
+/// ceiling, then every operation passes. Most batches are like that.
 #[derive(Clone, Copy)]
-struct Sum {
-    /// The place of the first charge's.
-    meter: usize,
+struct KeySum {
+    meter_index: usize,
     amount: u64,
-    ceiling: u64,
-}
-
-pub struct Replayed {
-    pub now: Micros,
-    /// A group that came too late to be applied has none.
-    pub outcomes: Vec<Option<Outcome>>,
-    /// The meters as they stand after the batch.
-    pub records: Vec<(Key, Meter, Cell)>,
-}
-
-/// The reply is not what the script returns for this batch.
-#[derive(Debug, thiserror::Error)]
-#[error("the reply does not match the batch; is another program writing under weir's key prefix?")]
-pub struct BadReply;
-
-impl From<bytes::TryGetError> for BadReply {
-    fn from(_: bytes::TryGetError) -> Self {
-        Self
-    }
+    lowest_ceiling: u64,
 }
 
 impl Batch {
     pub fn is_full(&self) -> bool {
-        self.words.len() / 2 >= FULL_WORDS
+        self.operations.len() >= FULL_BYTES
     }
 
-    pub fn push(&mut self, group: &Group) {
-        self.claim_count += u16::from(group.is_correction());
-        self.words.put_u16_le(group.charges.len() as u16);
-        self.words.put_u16_le(if group.is_correction() {
-            self.claim_count
+    pub fn push(&mut self, operation: &Operation) {
+        let charges = operation.charges();
+        self.operation_count += 1;
+        self.operations.put_u16_le(charges.len() as u16);
+        if operation.has_deadline() {
+            self.operations.put_u16_le(0);
         } else {
-            0
-        });
-        self.group_count += 1;
-        self.is_intricate |= group.is_correction();
-        for charge in &group.charges {
-            let Terms {
-                amount,
-                ceiling,
-                mode,
-                link,
-                ..
-            } = charge.terms;
-            self.is_intricate |= amount == 0
-                || link != Formula::None
-                || !matches!(mode, Mode::Enforce | Mode::Record);
-            let entry = self.terms.entry(charge.terms);
-            let (terms, meter) = (
-                entry.index(),
-                *entry.or_insert_with(|| self.meters.insert_full(charge.terms.meter).0),
-            );
-            let entry = self.keys.entry(charge.key);
-            let place = entry.index();
-            let sum = entry.or_default().get_or_insert(Sum {
-                meter,
-                amount: 0,
-                ceiling: MAX_AMOUNT,
-            });
-            sum.amount = sum.amount.saturating_add(amount);
-            sum.ceiling = if mode == Mode::Enforce {
-                ceiling.min(sum.ceiling)
-            } else {
-                sum.ceiling
-            };
-            self.is_intricate |= sum.meter != meter;
-            self.places.push(place);
-            self.words.put_u16_le(number(place));
-            self.words.put_u16_le(number(terms));
+            self.needs_detail = true;
+            self.claim_count += 1;
+            self.operations.put_u16_le(self.claim_count);
         }
 
-        if let Some(claim) = &group.claim {
-            for key in [claim.ledger, claim.lease] {
-                let place = self.keys.insert_full(key, None).0;
-                self.places.push(place);
-                self.claims.put_u16_le(number(place));
-            }
-            self.claims.put_u8(claim.bit);
-            put_doubles(
-                &mut self.claims,
-                [claim.issued, claim.life, claim.renew_within.unwrap_or(0)],
-            );
-        } else if let Some(since) = group.since {
-            self.claims.put_bytes(0, 5);
-            put_doubles(&mut self.claims, [since, 0, 0]);
+        let base_time = match operation {
+            Operation::Check { .. } => None,
+            Operation::Settlement { claim, .. } => Some(claim.issued),
+            Operation::Correction { .. } => charges.iter().find_map(|charge| charge.action.time()),
+        };
+        let base_time = base_time.map_or(UnixTime::EPOCH, |time| time.unix());
+        for charge in charges.iter() {
+            self.push_charge(charge, base_time);
         }
+
+        match operation {
+            Operation::Check { .. } => {}
+            Operation::Correction { .. } => put_correction(&mut self.claims, base_time),
+            Operation::Settlement { claim, .. } => {
+                let (ledger_index, _) = self.keys.insert_full(claim.ledger, None);
+                let (lease_index, _) = self.keys.insert_full(claim.lease, None);
+                self.key_indexes.extend([ledger_index, lease_index]);
+                put_claim(&mut self.claims, claim, ledger_index, lease_index);
+            }
+        }
+    }
+
+    fn push_charge(&mut self, charge: &Charge, base_time: UnixTime) {
+        let terms = self.terms.entry(Terms::of(charge, base_time));
+        let terms_index = terms.index();
+        let meter_index = *terms.or_insert_with(|| self.meters.insert_full(charge.counter.meter).0);
+
+        let key = self.keys.entry(charge.counter.key);
+        let key_index = key.index();
+        let sum = key.or_default().get_or_insert(KeySum {
+            meter_index,
+            amount: 0,
+            lowest_ceiling: MAX_AMOUNT,
+        });
+        sum.amount = sum.amount.saturating_add(charge.amount);
+        if charge.action == Action::Enforce {
+            sum.lowest_ceiling = sum.lowest_ceiling.min(charge.ceiling);
+        }
+        self.needs_detail |= sum.meter_index != meter_index || !only_adds(charge);
+
+        self.key_indexes.push(key_index);
+        put_index(&mut self.operations, key_index);
+        put_index(&mut self.operations, terms_index);
     }
 
     /// Appends what follows the script in `EVAL` or `EVALSHA`.
-    pub fn write_arguments(&self, command: &mut redis::Cmd, names: &Names, times: Times) {
+    pub fn write_arguments<'c>(
+        &self,
+        command: &'c mut redis::Cmd,
+        names: &Names,
+        times: Times,
+    ) -> &'c mut redis::Cmd {
         command.arg(self.keys.len());
         let mut name = String::new();
         for key in self.keys.keys() {
             names.write(*key, &mut name);
             command.arg(&name);
         }
-        let [mut head, mut meters, mut terms] =
-            [24, 33 * self.meters.len(), 29 * self.terms.len()].map(Vec::with_capacity);
-        put_doubles(
-            &mut head,
-            [times.now.unwrap_or(0), times.not_after, times.grace],
-        );
-        self.meters
-            .iter()
-            .for_each(|meter| put_meter(&mut meters, *meter));
-        self.terms
-            .iter()
-            .for_each(|(each, meter)| put_terms(&mut terms, each, *meter));
+
+        let mut encoded_times = Vec::with_capacity(24);
+        let now = times.imposed_now.map_or(0, UnixTime::as_micros);
+        let deadline = times.deadline.as_micros();
+        put_doubles(&mut encoded_times, [now, deadline, times.grace_seconds]);
+
+        let mut meters = Vec::with_capacity(33 * self.meters.len());
+        for meter in &self.meters {
+            put_meter(&mut meters, *meter);
+        }
+        let mut encoded_terms = Vec::with_capacity(36 * self.terms.len());
+        for (terms, meter_index) in &self.terms {
+            terms.put(&mut encoded_terms, *meter_index);
+        }
+        let has_slices = |(_, meter): (Key, Option<Meter>)| meter.is_some_and(Meter::has_slices);
+        let log_flags: Vec<u8> = self.keys().map(has_slices).map(u8::from).collect();
+
         command
-            .arg(head)
+            .arg(encoded_times)
             .arg(meters)
-            .arg(terms)
-            .arg(&self.words)
+            .arg(encoded_terms)
+            .arg(&self.operations)
             .arg(&self.claims)
-            .arg(self.sums());
+            .arg(self.sums())
+            .arg(log_flags)
     }
 
     fn sums(&self) -> Vec<u8> {
-        if self.is_intricate {
+        if self.needs_detail {
             return Vec::new();
         }
         let mut out = Vec::with_capacity(2 + 18 * self.keys.len());
-        out.put_u16_le(self.group_count);
+        out.put_u16_le(self.operation_count);
         for sum in self.keys.values().flatten() {
-            out.put_u16_le(number(sum.meter));
-            put_doubles(&mut out, [sum.amount, sum.ceiling]);
+            put_index(&mut out, sum.meter_index);
+            put_doubles(&mut out, [sum.amount, sum.lowest_ceiling]);
         }
         out
     }
 
-    /// Repeats the script's work on the records that it found.
-    pub fn replay<'g>(
-        &self,
-        groups: impl Iterator<Item = &'g Group>,
-        times: Times,
-        parts: &[Vec<u8>],
-    ) -> Result<Replayed, BadReply> {
-        let mut parts = parts.iter().map(Vec::as_slice);
-        let mut reply = parts.next().ok_or(BadReply)?;
-        let (now, admissions) = (get_double(&mut reply)?, get_double(&mut reply)?);
-        let mut cells = Vec::with_capacity(self.keys.len());
-        let meter = |sum: &Option<Sum>| sum.map(|sum| self.meters[sum.meter]);
-        for sum in self.keys.values() {
-            let has_slices = meter(sum).is_some_and(Meter::has_slices);
-            cells.push(Cell {
-                record: get_record(&mut reply, &mut parts, has_slices)?,
-                ..Cell::default()
-            });
-        }
-
-        let mut first = 0;
-        let outcomes: Vec<_> = groups
-            .map(|group| {
-                let places = &self.places[first..];
-                first += group.keys().count();
-                let applied = now <= times.not_after || group.is_correction();
-                applied.then(|| apply(group, now, 1, &mut cells, places))
-            })
-            .collect();
-        let admitted = outcomes
-            .iter()
-            .flatten()
-            .filter(|each| each.verdict == Verdict::Admitted);
-        if admitted.count() as u64 != admissions || !reply.is_empty() || parts.next().is_some() {
-            return Err(BadReply);
-        }
-        let records = self
-            .keys
-            .iter()
-            .zip(cells)
-            .filter_map(|((key, sum), cell)| Some((*key, meter(sum)?, cell)));
-        Ok(Replayed {
-            now,
-            outcomes,
-            records: records.collect(),
+    /// The keys in the order in which the script gets them, each with its first charge's meter.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = (Key, Option<Meter>)> {
+        self.keys.iter().map(|(key, sum)| {
+            let meter = sum.map(|sum| self.meters[sum.meter_index]);
+            (*key, meter)
         })
     }
-}
 
-/// Lua counts from 1.
-fn number(index: usize) -> u16 {
-    index as u16 + 1
-}
-
-fn put_doubles<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
-    numbers
-        .into_iter()
-        .for_each(|number| out.put_f64_le(number as f64));
-}
-
-fn put_meter(out: &mut Vec<u8>, meter: Meter) {
-    let (kind, shape) = match meter {
-        Meter::Bucket { count, period } => (1, [count.max(1), period.max(1), 0, 0]),
-        Meter::Fixed { length } => (2, [length, 0, 0, 0]),
-        Meter::Weighted { length } => (3, [length, 0, 0, 0]),
-        Meter::Calendar { bounds } => (4, bounds),
-        Meter::Sliding { length } => (5, [length, 0, 0, 0]),
-        Meter::Slots { hold } => (6, [hold, 0, 0, 0]),
-        Meter::Mark { length } => (7, [length, 0, 0, 0]),
-    };
-    out.put_u8(kind);
-    put_doubles(out, shape);
-}
-
-fn put_terms(out: &mut Vec<u8>, terms: &Terms, meter: usize) {
-    let (link, factor) = match terms.link {
-        Formula::None => (0, 0),
-        Formula::Earned(each) => (1, each),
-        Formula::Split => (2, 0),
-        Formula::Times(room) => (3, room),
-        Formula::Otherwise(lower) => (4, lower),
-        Formula::Excess(mark) => (5, mark),
-    };
-    out.put_u16_le(number(meter));
-    out.put_slice(&[
-        u8::from(matches!(terms.meter, Meter::Slots { .. })),
-        terms.mode as u8,
-        link,
-    ]);
-    put_doubles(out, [factor, terms.amount, terms.ceiling]);
-}
-
-/// Anything but a whole number in the doubles' exact range was not written by the script.
-fn get_double(bytes: &mut &[u8]) -> Result<u64, BadReply> {
-    let number = bytes.try_get_f64_le()?;
-    let whole = number as u64;
-    if whole as f64 == number && whole >> 53 == 0 {
-        Ok(whole)
-    } else {
-        Err(BadReply)
+    /// For each of [`Operation::keys`] of each operation in turn, its index in [`Self::keys`].
+    pub fn key_indexes(&self) -> &[usize] {
+        &self.key_indexes
     }
 }
 
-fn get_record<'r>(
-    bytes: &mut &'r [u8],
-    long_records: &mut impl Iterator<Item = &'r [u8]>,
-    has_slices: bool,
-) -> Result<Record, BadReply> {
-    let numbers = [get_double(bytes)?, get_double(bytes)?, get_double(bytes)?];
-    let _expiry = bytes.try_get_u32_le()?;
-    let count = if has_slices {
-        numbers[1] as usize / 16
-    } else {
-        0
-    };
-    let mut apart;
-    let bytes = if HEAD_BYTES + count * 16 > LONGEST_JOINED {
-        apart = long_records
-            .next()
-            .and_then(|record| record.get(HEAD_BYTES..))
-            .ok_or(BadReply)?;
-        &mut apart
-    } else {
-        bytes
-    };
-    let mut slices = Vec::with_capacity(count.min(bytes.len() / 16));
-    for _ in 0..count {
-        slices.push(Slice {
-            at: get_double(bytes)?,
-            count: get_double(bytes)?,
-        });
-    }
-    Ok(Record { numbers, slices })
+/// Whether a charge of an admitted check does nothing but add its own amount.
+fn only_adds(charge: &Charge) -> bool {
+    matches!(charge.action, Action::Enforce | Action::Add)
+        && charge.amount > 0
+        && charge.formula == Formula::Constant
+        && charge.max_debt.is_none()
 }

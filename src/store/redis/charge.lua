@@ -1,49 +1,85 @@
 #!lua
--- Applies a batch of groups, as store/apply.rs and store/meter/ do; those explain the arithmetic.
--- It returns the records as it found them, and the replica works out the readings from those:
--- replicas scale out, and this shard does not.
+-- Applies a batch of operations. It does what store/apply.rs and store/meter/ do, under the same
+-- names, and those explain the arithmetic. It returns the records as it found them, and the replica
+-- works out the readings from those (see reply.rs).
 --
--- ARGV: 1 the times, 2 the meters, 3 the terms, 4 the groups, 5 the claims, 6 the sums (see batch.rs).
+-- Redis runs this on one thread for all replicas, so it is written for speed: records are held in
+-- parallel arrays by the index `k` of their key, and nothing is made that a batch does not need.
+--
+-- ARGV, as batch.rs and encode.rs pack it:
+--   1  the time to impose or 0, the deadline for checks, and the seconds that a key is kept longer
+--   2  the meters
+--   3  the terms: charges without their keys
+--   4  the operations: a number of charges, a claim or 0, and then a key and terms for each charge
+--   5  the claims
+--   6  if all charges only add: the number of operations, and a meter, sum and ceiling for each key
+--   7  a byte for each key, which is 1 if its record is a log
 
-local keys, call, pack, read, sub = KEYS, redis.call, struct.pack, struct.unpack, string.sub
+local keys, call, pack, unpack_from, sub = KEYS, redis.call, struct.pack, struct.unpack, string.sub
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local MAX_USED = 4 * 999999999999999
-local LAST_SECOND = 2 ^ 32 - 1
-local SPARE_SECONDS = 10
-local BLANK = string.rep('\0', 28)
-local LONGEST_JOINED = 92
+local MAX_AMOUNT = 999999999999999
+local MAX_USED = 4 * MAX_AMOUNT
+local HEAD_BYTES, SLICE_BYTES = 28, 16
+local BLANK = string.rep('\0', HEAD_BYTES)
 
-local now, not_after, grace = read('<ddd', ARGV[1])
+local now, deadline, grace_seconds = unpack_from('<ddd', ARGV[1])
 if now == 0 then
   local time = call('TIME')
   now = time[1] * 1000000 + time[2]
 end
+local is_late = now > deadline
 
--- A record is three numbers, A, B and C, the second at which its key expires, and a log's slices.
+---------------------------------------------------------------------------------------------------
+-- Read the records. Each is three numbers, A, B and C, then the second at which its key expires,
+-- and for a log its slices. Each meter below says what its numbers mean.
+
+local stored = call('MGET', unpack(keys))
+local A, B, C, expires = {}, {}, {}, {}
+-- The meter that changed each record, or false. A damaged record is never changed.
+local changed, damaged = {}, nil
 -- Lua joins strings byte by byte, so a long record goes into the reply by itself.
-local stored, reply = call('MGET', unpack(keys)), { '' }
-local A, B, C, expires, changed, heads = {}, {}, {}, {}, {}, {}
-local slices, first, fresh = {}, {}, {}
+local LONGEST_JOINED = 92
+local reply, joined = { '' }, {}
+
+local is_log = { string.byte(ARGV[7], 1, -1) }
 for k = 1, #keys do
   local record = stored[k]
   if record then
-    A[k], B[k], C[k], expires[k] = read('<dddI4', record)
-    if #record > LONGEST_JOINED then reply[#reply + 1], record = record, sub(record, 1, #BLANK) end
+    local size, is_sound = #record, false
+    if size >= HEAD_BYTES then
+      local a, b, c, second = unpack_from('<dddI4', record)
+      local sum = a + b + c
+      is_sound = a >= 0 and b >= 0 and c >= 0 and sum < 2 ^ 54 and sum % 1 == 0
+        and (is_log[k] == 1 and size == HEAD_BYTES + b and b % SLICE_BYTES == 0
+          or is_log[k] == 0 and size == HEAD_BYTES)
+      A[k], B[k], C[k], expires[k] = a, b, c, second
+    end
+    if not is_sound then
+      damaged = damaged or {}
+      damaged[k], record = true, pack('<dddI4', -1, 0, 0, 0)
+    elseif size > LONGEST_JOINED then
+      reply[#reply + 1], record = record, sub(record, 1, HEAD_BYTES)
+    end
   else
     stored[k], record, A[k], B[k], C[k], expires[k] = BLANK, BLANK, 0, 0, 0, 0
   end
-  heads[k], changed[k] = record, false
+  joined[k], changed[k] = record, false
 end
 
-local function add_to_b(k, _, amount)
+---------------------------------------------------------------------------------------------------
+-- The meters. Each is a table of the functions of `Count` in store/meter/count.rs. `used` also
+-- brings the record up to now, so it is always called first. One without `still_counts`, `used_at`,
+-- `add_at` or `take_back` does not remember when its amounts came.
+
+local function add_to_b(k, amount)
   local sum = B[k] + amount
   B[k] = sum < MAX_USED and sum or MAX_USED
 end
 
--- A: drained until. B: level. C: progress.
+-- A: drained until. B: level. C: progress of the next unit.
 local function bucket(count, period)
-  local meter = { add = add_to_b, top_up = add_to_b }
+  local meter = { add = add_to_b }
   function meter.used(k)
     local level, progress, elapsed = B[k], C[k], now - A[k]
     if progress >= period then progress = period - 1 end
@@ -53,76 +89,94 @@ local function bucket(count, period)
         level, progress = 0, 0
       else
         local drained = floor(total / period)
-        level, progress = level - drained, max(0, min(total - drained * period, period - 1))
+        level = level - drained
+        progress = max(0, min(total - drained * period, period - 1))
       end
       A[k], B[k] = now, level
     end
     C[k] = progress
     return level
   end
-  function meter.refund(k, _, amount)
+  function meter.refund(k, amount)
     B[k] = max(0, B[k] - amount)
     if B[k] == 0 then C[k] = 0 end
   end
-  meter.take_back = meter.refund
   function meter.expiry(k) return A[k] + B[k] * period / count end
   return meter
 end
 
--- A: end of the period. B: its count. C: the count of the one before.
-local function window(start, length, weighted, kept)
+-- A: end of the period. B: its count. C: the count of the one before, which is kept for `kept_for`.
+local function window(start, length, is_weighted, kept_for)
   local stop, half = start + length, ceil(length / 2)
   local meter = { add = add_to_b }
   function meter.used(k)
-    local ends = A[k]
-    if ends ~= stop then
-      if ends < start + half then
-        A[k], B[k], C[k] = stop, 0, kept > 0 and ends + half > start and B[k] or 0
-      elseif ends < stop + half then
+    local stored_end = A[k]
+    if stored_end ~= stop then
+      if stored_end < start + half then
+        local is_kept = kept_for > 0 and stored_end + half > start
+        A[k], B[k], C[k] = stop, 0, is_kept and B[k] or 0
+      elseif stored_end < stop + half then
         A[k] = stop
       end
     end
-    if weighted then return B[k] + ceil(C[k] * min(A[k] - now, length) / length) end
+    if is_weighted then return B[k] + ceil(C[k] * min(A[k] - now, length) / length) end
     return B[k]
   end
-  function meter.refund(k, _, amount)
-    if weighted then C[k] = max(0, C[k] - max(0, amount - B[k])) end
+  function meter.refund(k, amount)
+    if is_weighted then C[k] = max(0, C[k] - max(0, amount - B[k])) end
     B[k] = max(0, B[k] - amount)
   end
+  -- The array that holds the count of an earlier time: B, C or none.
   local function counts_at(k, at)
-    return at + length >= A[k] and B or kept > 0 and at + 2 * length >= A[k] and C or {}
+    if at + length >= A[k] then return B end
+    if kept_for > 0 and at + 2 * length >= A[k] then return C end
   end
-  function meter.used_at(k, at) return counts_at(k, at)[k] or 0 end
-  function meter.top_up(k, at, amount)
-    counts_at(k, at)[k] = max(0, min(meter.used_at(k, at) + amount, MAX_USED))
+  function meter.still_counts(k, at)
+    if is_weighted then return at + length > now end
+    return counts_at(k, at) ~= nil
   end
-  function meter.take_back(k, at, amount) meter.top_up(k, at, -amount) end
-  function meter.expiry(k) return A[k] + kept end
+  function meter.used_at(k, at)
+    local counts = counts_at(k, at)
+    return counts and counts[k] or 0
+  end
+  function meter.add_at(k, amount, at)
+    local counts = counts_at(k, at)
+    if counts then counts[k] = max(0, min(counts[k] + amount, MAX_USED)) end
+  end
+  function meter.take_back(k, amount, at) meter.add_at(k, -amount, at) end
+  function meter.expiry(k) return A[k] + kept_for end
   return meter
 end
 
--- A: total. B: bytes of slices, each a time and a count. They are copied as rarely as can be: those
--- that have left are skipped by `first`, and what a batch adds waits in `fresh`.
+-- A: total. B: bytes of slices, each a time and a count.
+--
+-- Strings cannot be changed in place, so slices are copied as rarely as can be. `slices[k]` is the
+-- string that holds them, `first[k]` the position in it of the oldest that has not left, and
+-- `fresh[k]` what this batch has added and not yet written into it.
+local slices, first, fresh = {}, {}, {}
 local function log(length, exact_slices)
   local step = max(1, floor(length / 60))
-  local meter = {}
-  local function put(k, place, at, count)
+  local meter = { is_slots = exact_slices > 0 }
+  -- Replaces the slice at a position, or removes it if its count is 0.
+  local function put(k, position, at, count)
     local all, slice = slices[k], count > 0 and pack('<dd', at, count) or ''
-    slices[k], first[k] = sub(all, first[k], place - 1) .. slice .. sub(all, place + 16), 1
+    slices[k] = sub(all, first[k], position - 1) .. slice .. sub(all, position + SLICE_BYTES)
+    first[k] = 1
   end
-  -- The place, time and count of the last slice, once an amount is added.
-  local function appended(k, at, amount)
+  -- The position, time and count that the last slice has once an amount is appended.
+  local function appended(k, amount, at)
     local stop = #slices[k] + 1
     if stop > first[k] then
-      local last, count = read('<dd', slices[k], stop - 16)
-      if last >= at or (stop - first[k] >= exact_slices * 16 and last - last % step == at - at % step) then
-        return stop - 16, max(last, at), count + amount
+      local last, count = unpack_from('<dd', slices[k], stop - SLICE_BYTES)
+      local is_crowded = stop - first[k] >= exact_slices * SLICE_BYTES
+      if last >= at or (is_crowded and last - last % step == at - at % step) then
+        return stop - SLICE_BYTES, max(last, at), count + amount
       end
     end
     return stop, at, amount
   end
-  local function flush(k)
-    if fresh[k] then put(k, appended(k, now, fresh[k])) end
+  local function write_fresh(k)
+    if fresh[k] then put(k, appended(k, fresh[k], now)) end
     fresh[k] = nil
     return slices[k]
   end
@@ -131,254 +185,350 @@ local function log(length, exact_slices)
     A[k] = A[k] + amount
     return amount
   end
-  local function take(k, place, amount)
-    local at, count = read('<dd', slices[k], place)
+  local function take(k, position, amount)
+    local at, count = unpack_from('<dd', slices[k], position)
     local taken = min(amount, count)
     A[k] = A[k] - taken
-    put(k, place, at, count - taken)
+    put(k, position, at, count - taken)
     return taken
   end
-  local function place_of(k, at)
-    local all = flush(k)
-    local low, high = 0, (#all + 1 - first[k]) / 16
+  -- The position of the first slice at or after a time.
+  local function position_for(k, at)
+    local all = write_fresh(k)
+    local low, high = 0, (#all + 1 - first[k]) / SLICE_BYTES
     while low < high do
       local middle = floor((low + high) / 2)
-      if read('<d', all, first[k] + middle * 16) < at then low = middle + 1 else high = middle end
+      if unpack_from('<d', all, first[k] + middle * SLICE_BYTES) < at then low = middle + 1 else high = middle end
     end
-    return first[k] + low * 16
+    return first[k] + low * SLICE_BYTES
   end
   function meter.used(k)
-    local all, place = slices[k] or stored[k], first[k] or #BLANK + 1
-    while place < #all do
-      local at, count = read('<dd', all, place)
+    local all, position = slices[k] or stored[k], first[k] or HEAD_BYTES + 1
+    while position < #all do
+      local at, count = unpack_from('<dd', all, position)
       if at + length > now then break end
-      A[k], place = A[k] - count, place + 16
+      A[k] = A[k] - count
+      position = position + SLICE_BYTES
     end
-    slices[k], first[k] = all, place
+    slices[k], first[k] = all, position
     return A[k]
   end
-  function meter.add(k, _, amount)
+  function meter.add(k, amount)
     amount = grow(k, amount)
     if amount > 0 then fresh[k] = (fresh[k] or 0) + amount end
   end
-  function meter.refund(k, _, amount)
-    while amount > 0 and #flush(k) > first[k] do amount = amount - take(k, #slices[k] - 15, amount) end
-  end
-  function meter.top_up(k, at, amount)
-    if at + length <= now then return end
-    local place = place_of(k, at)
-    amount = grow(k, amount)
-    if place < #slices[k] then
-      local later, count = read('<dd', slices[k], place)
-      put(k, place, later, count + amount)
-    elseif amount > 0 then
-      put(k, appended(k, at, amount))
+  function meter.refund(k, amount)
+    while amount > 0 and #write_fresh(k) > first[k] do
+      amount = amount - take(k, #slices[k] - SLICE_BYTES + 1, amount)
     end
   end
-  function meter.take_back(k, at, amount)
+  function meter.still_counts(_, at) return at + length > now end
+  function meter.add_at(k, amount, at)
     if at + length <= now then return end
-    local place = place_of(k, at)
-    if place < #slices[k] and read('<d', slices[k], place) < at + step then take(k, place, amount) end
+    local position = position_for(k, at)
+    amount = grow(k, amount)
+    if position < #slices[k] then
+      local later, count = unpack_from('<dd', slices[k], position)
+      put(k, position, later, count + amount)
+    elseif amount > 0 then
+      put(k, appended(k, amount, at))
+    end
   end
-  -- Also returns the slices, in two parts.
+  function meter.take_back(k, amount, at)
+    if at + length <= now then return end
+    local position = position_for(k, at)
+    if position < #slices[k] and unpack_from('<d', slices[k], position) < at + step then
+      take(k, position, amount)
+    end
+  end
+  -- Also sets B, and returns the slices to write: all but the last, and the last.
   function meter.expiry(k)
     if #slices[k] < first[k] and not fresh[k] then
       B[k] = 0
       return now, '', ''
     end
-    local place, at, count = appended(k, fresh[k] and now or 0, fresh[k] or 0)
-    B[k] = place + 16 - first[k]
-    return at + length, sub(slices[k], first[k], place - 1), pack('<dd', at, count)
+    local position, at, count = appended(k, fresh[k] or 0, fresh[k] and now or 0)
+    B[k] = position + SLICE_BYTES - first[k]
+    return at + length, sub(slices[k], first[k], position - 1), pack('<dd', at, count)
   end
   return meter
 end
 
--- A: lapses at. B: value. Ledgers and leases expire the same way.
+-- A: lapses at. B: value.
 local function mark(length)
   local meter = {}
   function meter.used(k)
     if A[k] <= now then B[k] = 0 end
     return B[k]
   end
-  function meter.add(k, _, amount) A[k], B[k] = now + length, min(B[k] + amount, MAX_USED) end
-  function meter.refund(k, _, amount) B[k] = max(0, B[k] - amount) end
-  meter.top_up, meter.take_back = meter.add, meter.refund
+  function meter.add(k, amount) A[k], B[k] = now + length, min(B[k] + amount, MAX_USED) end
+  function meter.refund(k, amount) B[k] = max(0, B[k] - amount) end
   function meter.expiry(k) return A[k] end
   return meter
 end
 
-local function new_meter(kind, p1, p2, p3, p4)
-  if kind == 1 then return bucket(p1, p2) end
-  if kind == 2 then return window(now - now % p1, p1, false, 0) end
-  if kind == 3 then return window(now - now % p1, p1, true, p1) end
-  if kind == 4 then
-    local start, length = p1, p2 - p1
-    if now >= p3 then
-      start, length = now - (now - p3) % (p4 - p3), p4 - p3
-    elseif now >= p2 then
-      start, length = p2, p3 - p2
-    end
-    return window(start, length, false, length + length / 8)
+local function calendar(last_start, this_start, next_start, next_end)
+  local start, length = last_start, this_start - last_start
+  if now >= next_start then
+    length = next_end - next_start
+    start = now - (now - next_start) % length
+  elseif now >= this_start then
+    start, length = this_start, next_start - this_start
   end
-  if kind == 5 then return log(p1, 0) end
-  if kind == 6 then return log(p1, 64) end
+  return window(start, length, false, length + length / 8)
+end
+
+-- The codes and the figures are those of `put_meter` in encode.rs.
+local function new_meter(code, p1, p2, p3, p4)
+  if code == 1 then return bucket(p1, p2) end
+  if code == 2 then return window(now - now % p1, p1, false, 0) end
+  if code == 3 then return window(now - now % p1, p1, true, p1) end
+  if code == 4 then return calendar(p1, p2, p3, p4) end
+  if code == 5 then return log(p1, 0) end
+  if code == 6 then return log(p1, 64) end
   return mark(p1)
 end
 
-local meters, late = {}, now > not_after
-for n = 1, #ARGV[2] / 33 do meters[n] = new_meter(read('<Bdddd', ARGV[2], n * 33 - 32)) end
+local meters = {}
+for n = 1, #ARGV[2] / 33 do meters[n] = new_meter(unpack_from('<Bdddd', ARGV[2], n * 33 - 32)) end
 
--- Its helpers are inside, since Lua makes them anew for every batch that gets to them.
-local function apply_groups()
-  local MAX_AMOUNT = MAX_USED / 4
-  local ENFORCE, OBSERVE, SAMPLE, FOLLOW, TRIP = 1, 2, 4, 5, 6
-  local REFUND, TAKE_BACK, TOP_UP, RENEW, REPLACE = 7, 8, 9, 10, 11
-  local EARNED, SPLIT, TIMES, OTHERWISE, EXCESS = 1, 2, 3, 4, 5
+---------------------------------------------------------------------------------------------------
+-- The short way, which most batches take. If every key's sum fits, every operation is admitted.
+-- Returns their number, or nothing if the operations must be applied one by one.
 
-  local terms, claims = {}, nil
-  for place = 1, #ARGV[3], 29 do
-    local meter, slots, mode, link, factor, amount, ceiling = read('<HBBBddd', ARGV[3], place)
-    terms[#terms + 1] = {
-      meter = meters[meter], slots = slots == 1, mode = mode, amount = amount, ceiling = ceiling,
-      link = link > 0 and link, factor = factor,
+local function apply_sums()
+  if #ARGV[6] == 0 or is_late or damaged then return end
+  local sums = { unpack_from('<H' .. string.rep('Hdd', #keys), ARGV[6]) }
+  for k = 1, #keys do
+    local i = 3 * k
+    if meters[sums[i - 1]].used(k) + sums[i] > sums[i + 1] then return end
+  end
+  for k = 1, #keys do
+    local meter = meters[sums[3 * k - 1]]
+    meter.add(k, sums[3 * k])
+    changed[k] = meter
+  end
+  return sums[1]
+end
+
+---------------------------------------------------------------------------------------------------
+-- The long way. Returns how many operations were admitted. Its helpers are inside it, because Lua
+-- makes a function anew each time that the script reaches its definition.
+
+local function apply_operations()
+  -- The actions up to BLOCK do nothing but add.
+  local ENFORCE, ADD_IF_FITS, SAMPLE, FOLLOW, BLOCK, READ = 1, 3, 4, 5, 6, 7
+  local REFUND, TAKE_BACK, TOP_UP, BACKFILL, RENEW, REPLACE = 8, 9, 10, 11, 12, 13
+  local EARNED, SPLIT, WEIGHTED, OTHERWISE, TIERED, OVERAGE, ONLY_IF = 1, 2, 3, 4, 5, 6, 7
+
+  local all_terms, position = {}, 1
+  while position < #ARGV[3] do
+    local meter, action, argument, amount, ceiling, max_debt, code, after = unpack_from('<HBddddB', ARGV[3], position)
+    local formula = false
+    if code > 0 then
+      formula = { code = code }
+      formula.other, formula.largest, formula.within_share, formula.figure, formula.second_figure, after =
+        unpack_from('<HHHdd', ARGV[3], after)
+    end
+    all_terms[#all_terms + 1] = {
+      meter = meters[meter], action = action, argument = argument, amount = amount, ceiling = ceiling,
+      max_debt = max_debt >= 0 and max_debt, formula = formula,
     }
+    position = after
   end
 
-  local function linked(t, used_before, fits_before)
-    local link, amount, ceiling = t.link, t.amount, t.ceiling
-    if link == EARNED then return amount, max(ceiling, min(t.factor * used_before, MAX_AMOUNT)) end
-    if link == SPLIT then return amount, ceil(ceiling / max(2, used_before)) end
-    if link == TIMES then
-      amount = min(amount * max(1, used_before), MAX_AMOUNT)
-      return amount, max(ceiling, min(amount * t.factor, MAX_AMOUNT))
+  -- For each charge of the operation at hand, by its number `n`, as it was judged.
+  local used, fits, amounts, ceilings = {}, {}, {}, {}
+
+  local function amount_and_ceiling(terms)
+    local formula, amount, ceiling = terms.formula, terms.amount, terms.ceiling
+    local code, other, figure = formula.code, formula.other, formula.figure
+    if code == EARNED then
+      ceiling = max(ceiling, min(figure * (used[other] - formula.second_figure), MAX_AMOUNT))
+    elseif code == SPLIT then
+      ceiling = ceil(ceiling / max(2, used[other]))
+    elseif code == WEIGHTED then
+      local factor = max(1, used[other])
+      amount = min(amount * factor, MAX_AMOUNT)
+      ceiling = max(ceiling, min(figure * factor, MAX_AMOUNT))
+    elseif code == OTHERWISE then
+      if not fits[other] then ceiling = figure end
+    elseif code == TIERED then
+      if fits[other] then return amount, MAX_AMOUNT end
+      ceiling = max(ceiling - max(figure, used[formula.largest]), amount, 1)
+      if not fits[formula.within_share] then ceiling = max(ceiling - formula.second_figure, amount, 1) end
+    elseif code == ONLY_IF then
+      if not fits[other] then amount = 0 end
     end
-    return amount, link == OTHERWISE and not fits_before and t.factor or ceiling
+    return amount, ceiling
   end
 
-  -- The part of the amount that lies above the mark, given the charge before as it stands now.
-  local function excess(t, k, before, issued)
-    local meter, is_amendment = before.meter, before.mode == TAKE_BACK or before.mode == TOP_UP
-    local level = is_amendment and meter.used_at and meter.used_at(k, issued) or meter.used(k)
-    if t.mode == REFUND or t.mode == TAKE_BACK then level = level + t.amount end
-    return max(0, min(t.amount, level - t.factor))
+  local function still_counts(meter, k, at) return not meter.still_counts or meter.still_counts(k, at) end
+
+  -- `counted` are the terms of the charge whose overage this is, and `k` is that charge's key.
+  local function overage(terms, counted, k, base_time)
+    local meter, action, at = counted.meter, counted.action, base_time + counted.argument
+    local has_time = action >= TAKE_BACK and action <= RENEW
+    local is_at_its_time = has_time and (action ~= TOP_UP or still_counts(meter, k, at))
+    local top = is_at_its_time and meter.used_at and meter.used_at(k, at) or meter.used(k)
+    if terms.action == REFUND or terms.action == TAKE_BACK then top = top + terms.amount end
+    return max(0, min(terms.amount, top - terms.formula.figure))
   end
 
-  -- Returns when the ticket was issued and when it last took its slots, if it is still open.
-  local function claim(number)
-    local ledger, lease, bit, issued, life, renew_within = read('<HHBddd', ARGV[5], number * 29 - 28)
-    -- Without a ledger there is nothing to claim, and the time is given.
-    if ledger == 0 then return issued, issued end
-    local taken = max(B[lease], issued)
-    if now >= taken + (renew_within > 0 and renew_within or life) then return end
-    local word, value = bit < 48 and B or C, 2 ^ (bit % 48)
-    if floor(word[ledger] / value) % 2 == 1 then return end
-    local k, latest = ledger, max(now, taken)
-    if renew_within > 0 then k, B[lease] = lease, latest else word[ledger] = word[ledger] + value end
-    claims = claims or mark(0)
-    A[k], changed[k] = max(A[k], latest + life), claims
-    return issued, taken
-  end
+  -- Ledgers and leases expire as marks do. A ledger's B and C are its bits, and a lease's B is the
+  -- time of the last renewal.
+  local claim_meter
+  local function read_claim(number) return unpack_from('<HHBBdddd', ARGV[5], number * 38 - 37) end
 
-  local function change(k, t, amount, at)
-    local meter, mode = t.meter, t.mode
-    if mode == REFUND then return meter.refund(k, at, amount) end
-    if mode == TOP_UP then return meter.top_up(k, at, amount) end
-    if mode == TAKE_BACK or mode == RENEW then meter.take_back(k, at, amount) end
-    if mode == REPLACE then
-      A[k], B[k], C[k], slices[k], first[k], fresh[k] = 0, 0, 0, '', 1, nil
-      meter.used(k)
+  -- Follows the table in claim.rs. Unless the claim is refused, it returns the operation's base time,
+  -- when the ticket was last renewed, and whether its life is over.
+  local function redeem(ledger, lease, bit, is_renewal, issued, life, max_age, keep_for)
+    if ledger == 0 then return issued, 0, false end
+    local renewed = A[lease] > now and B[lease] or 0
+    local life_start = max(renewed, issued)
+    if now >= life_start + max_age then return end
+    local words, value = bit < 48 and B or C, 2 ^ (bit % 48)
+    if floor(words[ledger] / value) % 2 == 1 then return end
+
+    local latest, k = max(now, life_start), ledger
+    if is_renewal == 1 then
+      k = lease
+      B[lease] = latest
+    else
+      words[ledger] = words[ledger] + value
     end
-    if mode ~= TAKE_BACK then meter.add(k, at, amount) end
+    claim_meter = claim_meter or mark(0)
+    A[k], changed[k] = max(A[k], latest + keep_for), claim_meter
+    return issued, renewed, now >= life_start + life
   end
 
-  -- Each group is its number of charges, its claim or 0, and a key and terms for each charge.
-  local groups = { read('<' .. string.rep('H', #ARGV[4] / 2), ARGV[4]) }
-  local admissions, place, fit, amounts = 0, 1, {}, {}
-  while place < #groups do
-    local from, to, ticket = place + 2, place + groups[place] * 2, groups[place + 1]
-    place = to + 2
-    -- The callers of a late batch have had their answer, but a finish is good at any time.
-    if ticket > 0 or not late then
-      local admitted, used, fits = true, 0, false
-      for i = from, to, 2 do
-        local t = terms[groups[i + 1]]
-        local amount, ceiling = t.amount, t.ceiling
-        if t.link then amount, ceiling = linked(t, used, fits) end
-        used = t.meter.used(groups[i])
-        fits = used + (amount > 0 and amount or 1) <= ceiling
-        if not fits and (t.mode == ENFORCE or t.mode == TRIP) then admitted = false end
-        fit[i - from + 1], amounts[i - from + 1] = fits, amount
+  -- Carries out the actions that do more than add.
+  local function correct(k, terms, amount, added, at)
+    local meter, action = terms.meter, terms.action
+    if action == REFUND then
+      meter.refund(k, amount)
+    elseif action == TOP_UP or action == BACKFILL then
+      local add = (action == BACKFILL or still_counts(meter, k, at)) and meter.add_at or meter.add
+      add(k, added, at)
+    else
+      local take_back = meter.take_back or meter.refund
+      take_back(k, amount, at)
+      if action == RENEW then meter.add(k, amount) end
+    end
+  end
+
+  local words = { unpack_from('<' .. string.rep('H', #ARGV[4] / 2), ARGV[4]) }
+
+  -- In these three, charge `n` has its key in words[start + 2n] and its terms in the word after.
+  local function is_damaged(start)
+    for n = 1, words[start] do
+      if damaged[words[start + 2 * n]] then return true end
+    end
+    if words[start + 1] == 0 then return false end
+    local ledger, lease = read_claim(words[start + 1])
+    return damaged[ledger] or damaged[lease]
+  end
+
+  -- Returns whether no charge would refuse a check.
+  local function judge(start)
+    local passes = true
+    for n = 1, words[start] do
+      local terms = all_terms[words[start + 2 * n + 1]]
+      local amount, ceiling = terms.amount, terms.ceiling
+      if terms.formula then amount, ceiling = amount_and_ceiling(terms) end
+      local count = terms.meter.used(words[start + 2 * n])
+      local fit = count + (amount > 0 and amount or 1) <= ceiling
+      if not fit and (terms.action == ENFORCE or terms.action == BLOCK) then passes = false end
+      used[n], fits[n], amounts[n], ceilings[n] = count, fit, amount, ceiling
+    end
+    return passes
+  end
+
+  local function carry_out(start, admitted, base_time, renewed, is_past_life)
+    for n = 1, words[start] do
+      local k, terms = words[start + 2 * n], all_terms[words[start + 2 * n + 1]]
+      local action, amount, is_due = terms.action, amounts[n], admitted
+      if terms.formula and terms.formula.code == OVERAGE then
+        local other = start + 2 * terms.formula.other
+        amount = overage(terms, all_terms[words[other + 1]], words[other], base_time)
       end
+      if action >= ADD_IF_FITS then
+        if action == ADD_IF_FITS then is_due = admitted and fits[n]
+        elseif action == SAMPLE then is_due = fits[n]
+        elseif action == FOLLOW then is_due = fits[terms.argument]
+        elseif action == BLOCK then is_due = fits[n] and not fits[terms.argument]
+        elseif action == READ then is_due = false
+        elseif action == REFUND or action == TAKE_BACK then is_due = admitted and not is_past_life
+        end
+      end
+      if is_due and (amount > 0 or action == REPLACE) then
+        local meter, added = terms.meter, amount
+        if action == REPLACE then
+          A[k], B[k], C[k], slices[k], first[k], fresh[k] = 0, 0, 0, '', 1, nil
+          meter.used(k)
+        end
+        if terms.max_debt then added = max(0, min(amount, ceilings[n] + terms.max_debt - meter.used(k))) end
+        if action <= BLOCK or action == REPLACE then
+          meter.add(k, added)
+        else
+          local at = base_time + terms.argument
+          correct(k, terms, amount, added, meter.is_slots and max(at, renewed) or at)
+        end
+        changed[k] = meter
+      end
+    end
+  end
 
-      local issued, taken = now, now
-      if ticket > 0 then
-        issued, taken = claim(ticket)
-        admitted = issued ~= nil
+  -- `words` ends with the position that `unpack_from` returns after the last value.
+  local admissions, start = 0, 1
+  while start < #words do
+    local claim = words[start + 1]
+    -- The callers of a late check have had their answer, but a finish is good at any time.
+    local is_skipped = (claim == 0 and is_late) or (damaged and is_damaged(start))
+    if not is_skipped then
+      local admitted = judge(start)
+      if claim == 0 then
+        carry_out(start, admitted, 0, 0, false)
+      else
+        local base_time, renewed, is_past_life = redeem(read_claim(claim))
+        admitted = base_time ~= nil
+        if admitted then carry_out(start, true, base_time, renewed, is_past_life) end
       end
       if admitted then admissions = admissions + 1 end
-
-      for i = from, issued and to or 0, 2 do
-        local k, t, n = groups[i], terms[groups[i + 1]], i - from + 1
-        local mode, amount, due = t.mode, amounts[n], admitted
-        if mode ~= ENFORCE then
-          if t.link == EXCESS then amount = excess(t, groups[i - 2], terms[groups[i - 1]], issued) end
-          if mode == OBSERVE then due = admitted and fit[n]
-          elseif mode == SAMPLE then due = fit[n]
-          elseif mode == FOLLOW then due = fit[n - 2]
-          elseif mode == TRIP then due = fit[n] and not fit[n - 2]
-          end
-        end
-        if due and (amount > 0 or mode == REPLACE) then
-          local meter = t.meter
-          if mode < REFUND then meter.add(k, now, amount) else change(k, t, amount, t.slots and taken or issued) end
-          changed[k] = meter
-        end
-      end
     end
+    start = start + 2 + 2 * words[start]
   end
   return admissions
 end
 
--- In most batches every call is plain and passes. Then one step for each key does the same.
-local admissions = false
-if #ARGV[6] > 0 and not late then
-  local sums = { read('<H' .. string.rep('Hdd', #keys), ARGV[6]) }
-  admissions = sums[1]
-  for k = 1, #keys do
-    local i = 3 * k
-    if meters[sums[i - 1]].used(k) + sums[i] > sums[i + 1] then
-      admissions = false
-      break
-    end
-  end
-  for k = 1, admissions and #keys or 0 do
-    changed[k] = meters[sums[3 * k - 1]]
-    changed[k].add(k, now, sums[3 * k])
-  end
-end
-admissions = admissions or apply_groups()
+local admissions = apply_sums() or apply_operations()
 
--- Setting an expiry costs half as much again as the write, so a key gets some seconds to spare and
--- keeps its expiry while they last. Formatting a number is slow too, so each is done once.
+---------------------------------------------------------------------------------------------------
+-- Write the records that changed. Setting an expiry costs half as much again as the write, so a key
+-- gets some seconds to spare and keeps its expiry while they last. Formatting a number is slow too,
+-- so each lifetime is formatted once.
+
+local SPARE_SECONDS, LAST_SECOND = 10, 2 ^ 32 - 1
 local lifetimes, this_second = {}, floor(now / 1000000)
 for k = 1, #keys do
   local meter = changed[k]
   if meter then
-    local expiry, older, last = meter.expiry(k)
-    local needed, second = expiry / 1000000 + grace, expires[k]
+    local expiry, older_slices, last_slice = meter.expiry(k)
+    local needed, second = expiry / 1000000 + grace_seconds, expires[k]
     if needed > second then
       second = floor(needed > this_second and needed or this_second) + SPARE_SECONDS
       if second > LAST_SECOND then second = LAST_SECOND end
       local lifetime = lifetimes[second] or string.format('%d', second - this_second)
       lifetimes[second] = lifetime
-      local record = pack('<dddI4', A[k], B[k], C[k], second)
-      call('SET', keys[k], last and record .. older .. last or record, 'EX', lifetime)
-    elseif last then
-      call('SET', keys[k], pack('<dddI4', A[k], B[k], C[k], second) .. older .. last, 'KEEPTTL')
+      local head = pack('<dddI4', A[k], B[k], C[k], second)
+      call('SET', keys[k], last_slice and head .. older_slices .. last_slice or head, 'EX', lifetime)
+    elseif last_slice then
+      call('SET', keys[k], pack('<dddI4', A[k], B[k], C[k], second) .. older_slices .. last_slice, 'KEEPTTL')
     else
       call('SETRANGE', keys[k], '0', pack('<ddd', A[k], B[k], C[k]))
     end
   end
 end
-reply[1] = pack('<dd', now, admissions) .. table.concat(heads)
+
+reply[1] = pack('<dd', now, admissions) .. table.concat(joined)
 return reply

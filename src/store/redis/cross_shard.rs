@@ -1,176 +1,307 @@
-//! Applies a group whose keys lie on several shards of a cluster, one part after another. It may
-//! refuse too much for a moment, but never admits too much.
+//! Applies an operation whose keys lie on several shards of a cluster.
+//!
+//! One script call reaches only one shard, so the operation is split into a part for each. The
+//! parts of a settlement or a correction are independent, and are sent at once. Each shard keeps
+//! its own ledger, so each part of a settlement counts once by itself.
+//!
+//! The parts of a check go one after another, and all or none must count:
+//!
+//! | A part | The earlier parts | The later parts | The check |
+//! |---|---|---|---|
+//! | Is admitted, by Redis or the fallback | Stay | Are sent | Passes if all are |
+//! | Is refused | Are given back | Are only read, for the headers and the wait | Is refused |
+//! | Fails, and may not fall back | Are given back | Are not sent | Fails |
+//! | Is awaited when the caller leaves | Are given back | Are not sent | Has no answer |
+//!
+//! Until a part has been given back, other calls see its use. So a cluster may refuse too much for
+//! a moment, but it never admits too much.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::Inner;
-use crate::store::{
-    Charge, ChargeClass, Claim, Group, Mode, Outcome, Reading, StoreError, Verdict,
-};
+use super::nodes::Nodes;
+use super::reconcile::apply_on_one_node;
+use crate::store::charge::{Action, Charge, ChargeClass, ChargeId, Charges, Effect};
+use crate::store::error::StoreError;
+use crate::store::operation::{IfStoreFails, Operation, Undo};
+use crate::store::outcome::{Outcome, Reading, Verdict};
+use crate::time::{StoreTime, UnixTime};
 
-/// The charges of one shard, and their places in the whole.
+/// The charges of one shard.
 struct Part {
-    group: Group,
-    places: Vec<usize>,
+    operation: Arc<Operation>,
+    /// For each of its charges, the index that it has in the whole operation.
+    indexes: Vec<usize>,
+}
+
+pub fn spans_shards(nodes: &Nodes, operation: &Operation) -> bool {
+    let shard = operation.shard();
+    nodes.is_clustered() && operation.keys().any(|(key, _)| key.shard() != shard)
+}
+
+pub async fn apply_in_parts(
+    nodes: &Nodes,
+    whole: &Operation,
+    deadline: Instant,
+) -> Result<Outcome, StoreError> {
+    match whole {
+        Operation::Check { .. } => apply_in_turn(nodes, whole, deadline).await,
+        Operation::Settlement { .. } | Operation::Correction { .. } => {
+            apply_at_once(nodes, whole, deadline).await
+        }
+    }
 }
 
 /// The caller's own limits go first, so that a spent caller never troubles the capacity that all
-/// share. Quotas go last, and so need no giving back.
-fn parts(whole: &Group) -> Vec<Part> {
-    let mut parts: Vec<(usize, Part)> = Vec::new();
-    for (place, charge) in whole.charges.iter().enumerate() {
-        let shard = charge.key.shard();
-        if parts.iter().all(|(known, _)| *known != shard) {
-            // Each shard keeps its own ledger, so each part of a finish counts once by itself.
-            let claim = whole.claim.map(|claim| Claim {
-                ledger: claim.ledger.on_shard(shard),
-                lease: claim.lease.on_shard(shard),
-                ..claim
-            });
-            let group = Group {
-                claim,
-                since: whole.since,
-                inputs: whole.inputs.clone(),
-                ..Group::default()
-            };
-            parts.push((
-                shard,
-                Part {
-                    group,
-                    places: Vec::new(),
-                },
-            ));
-        }
-        if let Some((_, part)) = parts.iter_mut().find(|(known, _)| *known == shard) {
-            part.group.charges.push(*charge);
-            part.places.push(place);
+/// share. Quotas go last, and so seldom need giving back.
+fn split(whole: &Operation) -> Vec<Part> {
+    let mut shards = Vec::new();
+    for charge in whole.charges().iter() {
+        let shard = charge.counter.key.shard();
+        if !shards.contains(&shard) {
+            shards.push(shard);
         }
     }
-    let mut parts: Vec<Part> = parts.into_iter().map(|(_, part)| part).collect();
-    parts.sort_by_key(|part| part.group.charges.iter().map(|charge| charge.class).max());
+    let mut parts: Vec<Part> = shards.iter().map(|shard| part_on(*shard, whole)).collect();
+    parts.sort_by_key(|part| {
+        let charges = part.operation.charges().iter();
+        charges.map(|charge| charge.class).max()
+    });
     parts
 }
 
+fn part_on(shard: usize, whole: &Operation) -> Part {
+    let mut charges = whole.charges().empty_part();
+    let mut indexes: Vec<usize> = Vec::new();
+    for (index, charge) in whole.charges().iter().enumerate() {
+        if charge.counter.key.shard() == shard {
+            // A charge refers only to earlier charges on its own shard, so those are in the part.
+            let new_id = |old: ChargeId| {
+                ChargeId::at(indexes.partition_point(|earlier| *earlier < old.index()))
+            };
+            charges.push(charge.renumbered(new_id));
+            indexes.push(index);
+        }
+    }
+    let operation = match whole {
+        Operation::Check { if_store_fails, .. } => {
+            // One shard's trouble must not close every route, so capacity always falls back.
+            let is_capacity = |charge: &Charge| charge.class == ChargeClass::Capacity;
+            let if_store_fails = if charges.iter().all(is_capacity) {
+                IfStoreFails::UseFallback
+            } else {
+                *if_store_fails
+            };
+            Operation::Check {
+                charges,
+                if_store_fails,
+            }
+        }
+        Operation::Settlement { claim, .. } => Operation::Settlement {
+            charges,
+            claim: claim.on_shard(shard),
+        },
+        Operation::Correction { .. } => Operation::Correction { charges },
+    };
+    Part {
+        operation: Arc::new(operation),
+        indexes,
+    }
+}
+
 impl Part {
-    fn fill_in(&self, whole: &mut Outcome, own: &Outcome) {
-        self.places
-            .iter()
-            .zip(&own.readings)
-            .for_each(|(place, reading)| whole.readings[*place] = *reading);
+    fn copy_readings(&self, own: &Outcome, whole: &mut Outcome) {
+        for (index, reading) in self.indexes.iter().zip(&own.readings) {
+            whole.readings[*index] = *reading;
+        }
         whole.fault = whole.fault.or(own.fault);
-        // The shards' clocks differ, and a finish finds what was counted at or after this time.
         whole.now = whole.now.min(own.now);
     }
 
-    /// The part with a last charge that cannot fit, to read its meters without counting.
-    fn doomed(&self) -> Group {
-        let last = self
-            .group
-            .charges
-            .last()
-            .map(|last| Charge::new(last.key, last.terms.meter, Mode::Enforce, 0, 0));
-        Group {
-            charges: self.group.charges.iter().copied().chain(last).collect(),
-            falls_back: true,
-            ..Group::default()
+    /// The part with one more charge, which can never fit. It is refused as it would be on a
+    /// single node, and so gives the same readings and starts the same blocks.
+    fn bound_to_be_refused(&self) -> Operation {
+        let mut charges: Charges = self.operation.charges().clone();
+        if let Some(counter) = charges.last().map(|last| last.counter) {
+            charges.push(Charge::new(counter, Action::Enforce, 0, 0));
+        }
+        Operation::Check {
+            charges,
+            if_store_fails: IfStoreFails::UseFallback,
         }
     }
 }
 
-fn blank(whole: &Group) -> Outcome {
+/// An outcome for the parts to fill in.
+fn blank_outcome(whole: &Operation) -> Outcome {
+    let never = StoreTime::read_by_store(UnixTime::MAX);
     Outcome {
         verdict: Verdict::Admitted,
-        now: u64::MAX,
-        readings: vec![Reading::default(); whole.charges.len()],
+        now: never,
+        readings: vec![Reading::blank(never); whole.charges().len()],
         fault: None,
-        is_repeated: false,
+        is_cached: false,
     }
 }
 
-impl Inner {
-    pub(super) async fn check_in_parts(
-        self: &Arc<Self>,
-        whole: &Group,
-        deadline: Instant,
-    ) -> Result<Outcome, StoreError> {
-        let (mut outcome, mut charged) = (blank(whole), Vec::<(Part, Outcome)>::new());
-        for mut part in parts(whole) {
-            // One shard's trouble must not close every route, so capacity always falls back.
-            part.group.falls_back = whole.falls_back
-                || part
-                    .group
-                    .charges
-                    .iter()
-                    .all(|charge| charge.class == ChargeClass::Capacity);
-            let group = Arc::new(if outcome.verdict == Verdict::Admitted {
-                part.group.clone()
-            } else {
-                part.doomed()
-            });
-            let own = self.apply_on_one_node(&group, deadline).await;
-            if !own
-                .as_ref()
-                .is_ok_and(|own| own.verdict == Verdict::Admitted)
-            {
-                outcome.verdict = Verdict::Refused;
-                for (part, earlier) in charged.drain(..) {
-                    self.give_back(&part.group, &earlier, deadline).await;
-                    for (place, charge) in part
-                        .places
-                        .iter()
-                        .zip(&part.group.charges)
-                        .filter(|(_, charge)| charge.terms.mode == Mode::Enforce)
-                    {
-                        outcome.readings[*place].used = outcome.readings[*place]
-                            .used
-                            .saturating_sub(charge.terms.amount);
-                    }
+async fn apply_in_turn(
+    nodes: &Nodes,
+    whole: &Operation,
+    deadline: Instant,
+) -> Result<Outcome, StoreError> {
+    let mut outcome = blank_outcome(whole);
+    let mut admitted = AdmittedParts {
+        nodes,
+        parts: Vec::new(),
+    };
+    let mut parts = split(whole).into_iter();
+    for part in parts.by_ref() {
+        let own = match apply_on_one_node(nodes, &part.operation, deadline).await {
+            Ok(own) => own,
+            Err(error) => {
+                admitted.give_back(&mut outcome, deadline).await;
+                return Err(error);
+            }
+        };
+        part.copy_readings(&own, &mut outcome);
+        if let Verdict::Refused { by } = own.verdict {
+            let by = ChargeId::at(part.indexes[by.index()]);
+            outcome.verdict = Verdict::Refused { by };
+            admitted.give_back(&mut outcome, deadline).await;
+            break;
+        }
+        admitted.parts.push((part, own));
+    }
+    admitted.keep();
+
+    for part in parts {
+        let refused = Arc::new(part.bound_to_be_refused());
+        let own = apply_on_one_node(nodes, &refused, deadline).await?;
+        part.copy_readings(&own, &mut outcome);
+    }
+    Ok(outcome)
+}
+
+/// The parts of a check that have counted so far, each with its outcome. If the caller leaves and
+/// this is dropped, they are given back.
+struct AdmittedParts<'n> {
+    nodes: &'n Nodes,
+    parts: Vec<(Part, Outcome)>,
+}
+
+impl AdmittedParts<'_> {
+    fn keep(mut self) {
+        self.parts.clear();
+    }
+
+    /// Gives the parts back before the caller is answered, and takes their use out of `whole`.
+    async fn give_back(&mut self, whole: &mut Outcome, deadline: Instant) {
+        while let Some((part, own)) = self.parts.pop() {
+            for (index, charge) in part.indexes.iter().zip(part.operation.charges().iter()) {
+                let reading = &mut whole.readings[*index];
+                if reading.applied && charge.action.effect() == Effect::Use {
+                    reading.used = reading.used.saturating_sub(reading.amount);
+                    reading.applied = false;
                 }
             }
-            let own = own?;
-            part.fill_in(&mut outcome, &own);
-            charged.extend((own.verdict == Verdict::Admitted).then_some((part, own)));
-        }
-        Ok(outcome)
-    }
-
-    async fn give_back(self: &Arc<Self>, group: &Group, outcome: &Outcome, deadline: Instant) {
-        let undoing = group.undoing(outcome, false);
-        if outcome.fault.is_some() {
-            let replicas = self.known.lock().replicas;
-            let _ = self.correct_locally(&undoing, replicas);
-        } else {
-            // If this fails it is kept for later.
-            let _ = self.apply_on_one_node(&Arc::new(undoing), deadline).await;
+            if let Some(correction) = self.undo(&part, &own) {
+                // If this fails, the correction goes to the backlog.
+                let _ = apply_on_one_node(self.nodes, &Arc::new(correction), deadline).await;
+            }
         }
     }
 
-    /// A part that fails is kept for later by itself.
-    pub(super) async fn finish_in_parts(
-        self: &Arc<Self>,
-        whole: &Group,
-        deadline: Instant,
-    ) -> Result<Outcome, StoreError> {
-        let (mut outcome, parts) = (blank(whole), parts(whole));
-        let answers = join_all(parts.iter().map(async |part| {
-            self.apply_on_one_node(&Arc::new(part.group.clone()), deadline)
-                .await
-        }))
-        .await;
-        let answers = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
-        parts
-            .iter()
-            .zip(&answers)
-            .for_each(|(part, own)| part.fill_in(&mut outcome, own));
-        let best = [Verdict::Admitted, Verdict::Repeated]
-            .into_iter()
-            .find(|verdict| answers.iter().any(|own| own.verdict == *verdict));
-        Ok(Outcome {
-            verdict: best.unwrap_or(Verdict::Expired),
-            ..outcome
-        })
+    /// Gives back a part that the fallback admitted. For one that Redis did, returns what to send.
+    fn undo(&self, part: &Part, own: &Outcome) -> Option<Operation> {
+        let correction = part.operation.undo(own, Undo::Everything)?;
+        if own.fault.is_none() {
+            return Some(correction);
+        }
+        let view = self.nodes.view();
+        let fallback = self.nodes.shared.fallback();
+        // Giving back needs no new record, so it cannot find the fallback full.
+        let _ = fallback.correct(&correction, view.replicas, || view.now.unix());
+        None
+    }
+}
+
+impl Drop for AdmittedParts<'_> {
+    fn drop(&mut self) {
+        for (part, own) in &self.parts {
+            if let Some(correction) = self.undo(part, own) {
+                self.nodes.shared.fallback().backlog.retry(correction);
+            }
+        }
+    }
+}
+
+/// A part that fails goes to the backlog by itself.
+async fn apply_at_once(
+    nodes: &Nodes,
+    whole: &Operation,
+    deadline: Instant,
+) -> Result<Outcome, StoreError> {
+    let parts = split(whole);
+    let sends = parts
+        .iter()
+        .map(|part| apply_on_one_node(nodes, &part.operation, deadline));
+    let results = join_all(sends).await;
+
+    let mut outcome = blank_outcome(whole);
+    let mut verdicts = Vec::new();
+    for (part, result) in parts.iter().zip(results) {
+        let own = result?;
+        part.copy_readings(&own, &mut outcome);
+        verdicts.push(own.verdict);
+    }
+    // The parts can differ, if an earlier attempt reached only some of the shards.
+    outcome.verdict = [Verdict::Admitted, Verdict::Repeated]
+        .into_iter()
+        .find(|verdict| verdicts.contains(verdict))
+        .unwrap_or(Verdict::Expired);
+    Ok(outcome)
+}
+
+/// Puts a correction in the backlog, split so that each piece can go to one node.
+pub fn retry_in_parts(nodes: &Nodes, correction: &Operation) {
+    for part in split(correction) {
+        let gives_back = |charge: &Charge| charge.amount > 0;
+        if part.operation.charges().iter().any(gives_back) {
+            let part = Arc::unwrap_or_clone(part.operation);
+            nodes.shared.fallback().backlog.retry(part);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::counter::{Counter, Meter, Role};
+    use crate::store::key::Key;
+    use crate::time::HOUR;
+
+    #[test]
+    fn quotas_go_last_and_references_follow_their_charges() {
+        let on_shard = |shard| Counter {
+            key: Key::new(1 << 8, shard),
+            meter: Meter::Fixed { length: HOUR },
+        };
+        let mut charges = Charges::default();
+        charges.push(Charge {
+            class: ChargeClass::Quota,
+            ..Charge::new(on_shard(1), Action::Enforce, 1, 10)
+        });
+        let trigger = charges.push(Charge::new(on_shard(2), Action::Enforce, 1, 10));
+        let block = on_shard(2).companion(Role::Block { length: HOUR });
+        charges.push(Charge::new(block, Action::Block { trigger }, 1, 1));
+
+        let parts = split(&Operation::strict_check(charges));
+        assert_eq!(parts[0].indexes, [1, 2]);
+        assert_eq!(parts[1].indexes, [0]);
+        let trigger = ChargeId::at(0);
+        let block = parts[0].operation.charges()[1];
+        assert_eq!(block.action, Action::Block { trigger });
     }
 }

@@ -30,7 +30,7 @@ if ARGV[1] == 'follow' then
   return { lost and 1 or 0, version, names, redis.call('HMGET', KEYS[1], unpack(names)) }
 end
 
--- KEYS: 1 consumers by tenant. ARGV: 2 a stand-in for the time or 0, then tenants, the seconds
+-- KEYS: 1 consumers by tenant. ARGV: 2 the time to impose or 0, then tenants, the seconds
 -- until which each is kept, and plans.
 local second = math.floor((ARGV[2] ~= '0' and ARGV[2] or now) / 1000000)
 local latest, added = second + redis.call('TTL', KEYS[1]), 0

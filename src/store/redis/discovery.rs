@@ -1,163 +1,190 @@
-//! Finds out which node serves each shard: by asking sentinels, a cluster, or DNS.
+//! Finds out which node serves each shard, by asking sentinels, a cluster, or DNS.
 
 use std::collections::VecDeque;
+use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value, from_redis_value};
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 
-use super::config::{Node, RedisConfig};
+use super::backend::RedisBackend;
+use super::config::RedisConfig;
+use super::dial::{NodeKind, dial};
 use super::names::TAGS;
+use super::node::Node;
 
-const PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+const DNS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum Layout {
     Single(Node),
-    /// The primary for each of [`TAGS`].
+    /// The primary for each of [`TAGS`], where it has one.
     Cluster(Vec<Option<Node>>),
 }
 
 pub struct Discovery {
-    /// Whom to ask, the last to have answered first.
+    /// The nodes or sentinels that can be asked for the layout. The one in front answered last.
     informants: VecDeque<Node>,
-    connection: Option<MultiplexedConnection>,
-    /// Set once the node has said that it is not part of a cluster.
+    /// To the informant in front.
+    socket: Option<MultiplexedConnection>,
+    /// Set once a node has said that it is not part of a cluster, so that it is not asked again.
     single: Option<Node>,
-    looked_up: HashMap<Node, Node>,
+    /// The last answer of DNS for each node, which holds while DNS fails.
+    resolved: HashMap<Node, Node>,
 }
 
 impl Discovery {
     pub fn new(config: &RedisConfig) -> Self {
         Self {
             informants: config.seeds.clone().into(),
-            connection: None,
+            socket: None,
             single: None,
-            looked_up: HashMap::default(),
+            resolved: HashMap::default(),
         }
     }
 
-    /// Has the next question go to another informant, since this one may be cut off from the rest.
-    pub fn doubt(&mut self) {
+    /// For when something is wrong. The informant may be cut off from the rest, so the next one is
+    /// asked, and a single node may have become part of a cluster.
+    pub fn start_afresh(&mut self) {
+        self.single = None;
         if self.informants.len() > 1 {
-            self.connection = None;
-            self.informants.rotate_left(1);
+            self.next_informant();
         }
     }
 
-    pub async fn layout(&mut self, config: &RedisConfig) -> Result<Layout, String> {
-        let mut named = self
-            .single
-            .clone()
-            .map(Layout::Single)
-            .ok_or_else(String::new);
-        for _ in 0..self.informants.len() {
-            let (Err(_), Some(informant)) = (&named, self.informants.front().cloned()) else {
-                break;
-            };
-            named = self
-                .ask(config, &informant)
-                .await
-                .map_err(|error| format!("{informant}: {error}"));
-            if named.is_err() {
-                self.connection = None;
-                self.informants.rotate_left(1);
-            }
-        }
-        match named? {
-            Layout::Single(node) => Ok(Layout::Single(
-                self.look_up(config, &node)
-                    .await
-                    .map_err(|error| format!("{node}: {error}"))?,
-            )),
-            Layout::Cluster(mut owners) => {
-                let mut found = HashMap::default();
-                for owner in &mut owners {
-                    let Some(node) = owner.take() else { continue };
-                    if !found.contains_key(&node) {
-                        found.insert(node.clone(), self.look_up(config, &node).await.ok());
+    fn next_informant(&mut self) {
+        self.socket = None;
+        self.informants.rotate_left(1);
+    }
+
+    /// The layout, with the addresses of its nodes.
+    pub async fn layout(&mut self, backend: &RedisBackend) -> Result<Layout, String> {
+        match self.layout_by_name(backend).await? {
+            Layout::Single(node) => match self.resolve(backend, &node).await {
+                Ok(node) => Ok(Layout::Single(node)),
+                Err(error) => Err(format!("{node}: {error}")),
+            },
+            Layout::Cluster(owners) => {
+                let mut resolved = HashMap::default();
+                for node in owners.iter().flatten() {
+                    if !resolved.contains_key(node) {
+                        resolved.insert(node, self.resolve(backend, node).await.ok());
                     }
-                    *owner = found.get(&node).cloned().flatten();
                 }
-                Ok(Layout::Cluster(owners))
+                let with_address = |owner: &Option<Node>| resolved.get(owner.as_ref()?)?.clone();
+                Ok(Layout::Cluster(owners.iter().map(with_address).collect()))
             }
         }
     }
 
-    /// While DNS fails, its last answer holds.
-    async fn look_up(&mut self, config: &RedisConfig, node: &Node) -> std::io::Result<Node> {
-        match config.look_up(node).await {
-            Ok(found) => Ok(self
-                .looked_up
-                .entry(node.clone())
-                .insert_entry(found)
-                .get()
-                .clone()),
-            Err(error) => self.looked_up.get(node).cloned().ok_or(error),
+    /// Asks each informant in turn, until one answers.
+    async fn layout_by_name(&mut self, backend: &RedisBackend) -> Result<Layout, String> {
+        if let Some(node) = &self.single {
+            return Ok(Layout::Single(node.clone()));
         }
+        let mut last_failure = String::new();
+        for informant in self.informants.clone() {
+            match self.ask(backend, &informant).await {
+                Ok(layout) => return Ok(layout),
+                Err(error) => last_failure = format!("{informant}: {error}"),
+            }
+            self.next_informant();
+        }
+        Err(last_failure)
     }
 
-    async fn ask(&mut self, config: &RedisConfig, informant: &Node) -> RedisResult<Layout> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
+    async fn resolve(&mut self, backend: &RedisBackend, node: &Node) -> io::Result<Node> {
+        let Node::Tcp { host, port, .. } = node else {
+            return Ok(node.clone());
+        };
+        let mut addresses = match look_up(backend, host, *port).await {
+            Ok(addresses) => addresses,
+            Err(error) => return self.resolved.get(node).cloned().ok_or(error),
+        };
+        // DNS may rotate its answers, and that must not look like another node.
+        addresses.sort_unstable();
+        let resolved = Node::Tcp {
+            host: host.clone(),
+            port: *port,
+            addresses,
+        };
+        self.resolved.insert(node.clone(), resolved.clone());
+        Ok(resolved)
+    }
+
+    async fn ask(&mut self, backend: &RedisBackend, informant: &Node) -> RedisResult<Layout> {
+        let config = &backend.config;
+        let socket = match self.socket.take() {
+            Some(socket) => socket,
             None => {
-                config
-                    .connect(
-                        &self.look_up(config, informant).await?,
-                        config.sentinel_name.is_some(),
-                        PATIENCE,
-                    )
-                    .await?
+                let kind = match config.sentinel_name {
+                    Some(_) => NodeKind::Sentinel,
+                    None => NodeKind::Data,
+                };
+                let node = self.resolve(backend, informant).await?;
+                dial(config, &node, kind, ANSWER_TIMEOUT).await?
             }
         };
-        let connection = self.connection.insert(connection);
+        let socket = self.socket.insert(socket);
         if let Some(name) = &config.sentinel_name {
-            let primary: Option<(String, u16)> = redis::cmd("SENTINEL")
-                .arg("get-master-addr-by-name")
-                .arg(name)
-                .query_async(connection)
-                .await?;
-            let (host, port) = primary.ok_or((
-                ErrorKind::MasterNameNotFoundBySentinel,
-                "the sentinel knows no primary of this name",
-            ))?;
-            return Ok(Layout::Single(Node::named(host, port)));
+            return ask_sentinel(socket, name).await.map(Layout::Single);
         }
-        match redis::cmd("CLUSTER")
-            .arg("SLOTS")
-            .query_async(connection)
-            .await
-        {
+        match redis::cmd("CLUSTER").arg("SLOTS").query_async(socket).await {
             Ok(ranges) => {
                 let owners = owners(ranges, informant)?;
-                // Nodes that have left are forgotten, but the seeds never are.
-                self.informants.retain(|node| {
-                    node == informant
-                        || config.seeds.contains(node)
-                        || owners.contains(&Some(node.clone()))
-                });
-                for node in owners.iter().flatten() {
-                    if !self.informants.contains(node) {
-                        self.informants.push_back(node.clone());
-                    }
-                }
+                self.update_informants(config, informant, &owners);
                 Ok(Layout::Cluster(owners))
             }
             Err(error) if denies_cluster(&error) => {
-                (self.single, self.connection) = (Some(informant.clone()), None);
+                self.single = Some(informant.clone());
+                self.socket = None;
                 Ok(Layout::Single(informant.clone()))
             }
             Err(error) => Err(error),
         }
     }
 
-    /// Has the next question find out again whether the node is part of a cluster.
-    pub fn forget_single(&mut self) {
-        self.single = None;
+    /// Every primary can be asked. Nodes that have left are forgotten, but the seeds never are.
+    fn update_informants(&mut self, config: &RedisConfig, current: &Node, owners: &[Option<Node>]) {
+        self.informants.retain(|node| {
+            let is_owner = owners.iter().flatten().any(|owner| owner == node);
+            node == current || is_owner || config.seeds.contains(node)
+        });
+        for owner in owners.iter().flatten() {
+            if !self.informants.contains(owner) {
+                self.informants.push_back(owner.clone());
+            }
+        }
     }
 }
 
+async fn look_up(backend: &RedisBackend, host: &str, port: u16) -> io::Result<Vec<IpAddr>> {
+    if let Some(resolver) = &backend.resolver {
+        return Ok(resolver(host));
+    }
+    let sockets = timeout(DNS_TIMEOUT, lookup_host((host, port))).await??;
+    Ok(sockets.map(|socket| socket.ip()).collect())
+}
+
+async fn ask_sentinel(socket: &mut MultiplexedConnection, name: &str) -> RedisResult<Node> {
+    let primary: Option<(String, u16)> = redis::cmd("SENTINEL")
+        .arg("get-master-addr-by-name")
+        .arg(name)
+        .query_async(socket)
+        .await?;
+    let (host, port) = primary.ok_or((
+        ErrorKind::MasterNameNotFoundBySentinel,
+        "the sentinel knows no primary of this name",
+    ))?;
+    Ok(Node::named(host, port))
+}
+
+/// A node without cluster support answers with an error, and so does one that forbids the command.
 fn denies_cluster(error: &RedisError) -> bool {
     matches!(
         error.kind(),
@@ -165,7 +192,8 @@ fn denies_cluster(error: &RedisError) -> bool {
     )
 }
 
-/// Each range is its first slot, its last, its primary, and then its replicas.
+/// Reads the answer to `CLUSTER SLOTS`. Each range is its first slot, its last, its primary, and
+/// then its replicas.
 fn owners(ranges: Vec<Vec<Value>>, informant: &Node) -> RedisResult<Vec<Option<Node>>> {
     let mut owners = vec![None; TAGS.len()];
     for range in ranges {
@@ -181,17 +209,19 @@ fn owners(ranges: Vec<Vec<Value>>, informant: &Node) -> RedisResult<Vec<Option<N
         let [host, port, ..] = &primary[..] else {
             continue;
         };
-        let host = match (from_redis_value::<Option<String>>(host.clone())?, informant) {
+        let host: Option<String> = from_redis_value(host.clone())?;
+        // A node that does not know its own address is reached as the informant was.
+        let host = match (host, informant) {
             (Some(host), _) if !matches!(&*host, "" | "?") => host,
             (_, Node::Tcp { host, .. }) => host.clone(),
             (_, Node::Unix(_)) => continue,
         };
         let node = Node::named(host, from_redis_value(port.clone())?);
-        let covered = owners
-            .iter_mut()
-            .zip(TAGS.iter())
-            .filter(|(_, (_, slot))| (*first..=*last).contains(&i64::from(*slot)));
-        covered.for_each(|(owner, _)| *owner = Some(node.clone()));
+        for (owner, tag) in owners.iter_mut().zip(TAGS.iter()) {
+            if (*first..=*last).contains(&(tag.slot as i64)) {
+                *owner = Some(node.clone());
+            }
+        }
     }
     Ok(owners)
 }

@@ -16,19 +16,19 @@ impl Script {
         }
     }
 
-    /// `arguments` writes the number of keys, the keys and the rest.
+    /// `write_arguments` appends the number of keys, the keys and the other arguments.
     pub async fn run<T: FromRedisValue>(
         &self,
         connection: &mut MultiplexedConnection,
-        arguments: impl Fn(&mut Cmd),
+        write_arguments: impl Fn(&mut Cmd) -> &mut Cmd,
     ) -> RedisResult<T> {
         let command = |name: &str, script: &str| {
             let mut command = redis::cmd(name);
-            arguments(command.arg(script));
+            write_arguments(command.arg(script));
             command
         };
         match command("EVALSHA", &self.hash).query_async(connection).await {
-            // The one resend: this error proves that nothing ran.
+            // Sending it again is safe, since this error proves that nothing ran.
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
                 command("EVAL", self.source).query_async(connection).await
             }

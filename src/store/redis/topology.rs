@@ -1,183 +1,127 @@
-//! Keeps a link to every node that serves a shard, and this replica known to the others.
+//! The background task that keeps a connection to every node that serves a shard.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
 
-use super::config::Node;
+use super::config::RedisConfig;
 use super::connection::Connection;
 use super::discovery::{Discovery, Layout};
-use super::names::{META, TAGS};
-use super::script::Script;
-use super::{Estimate, Inner};
-use crate::store::Health;
-use crate::time::Micros;
-
-static HEARTBEAT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("heartbeat.lua")));
+use super::heartbeat::Heartbeat;
+use super::names::TAGS;
+use super::node::Node;
+use super::nodes::{Nodes, Routes};
+use crate::store::interface::Health;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_IN_TROUBLE: Duration = Duration::from_millis(200);
-const REPLICA_LIFETIME_MS: u64 = 5_000;
-/// After an outage the other replicas need a moment to come back, so a count holds this long.
-const COUNT_HOLDS: Duration = Duration::from_secs(2);
-
-/// The link for each of [`TAGS`], where there is one.
-#[derive(Default)]
-pub struct Routes {
-    pub clustered: bool,
-    links: Vec<Option<Arc<Connection>>>,
-}
-
-impl Routes {
-    pub fn link(&self, place: usize) -> Option<&Arc<Connection>> {
-        self.links.get(place)?.as_ref()
-    }
-
-    pub fn links(&self) -> impl Iterator<Item = Option<&Arc<Connection>>> {
-        (0..TAGS.len()).map(|place| self.link(place))
-    }
-}
 
 pub struct Topology {
     discovery: Discovery,
-    counts: VecDeque<(Instant, u64)>,
+    heartbeat: Heartbeat,
+    /// As of the last refresh.
     health: Option<Health>,
 }
 
 impl Topology {
-    pub fn new(store: &Inner) -> Self {
+    pub fn new(config: &RedisConfig) -> Self {
         Self {
-            discovery: Discovery::new(&store.shared.config),
-            counts: VecDeque::new(),
+            discovery: Discovery::new(config),
+            heartbeat: Heartbeat::default(),
             health: None,
         }
     }
 
     /// Runs until the store is dropped.
-    pub async fn run(mut self, store: Weak<Inner>) {
-        while let Some(shared) = store.upgrade().map(|store| store.shared.clone()) {
-            tokio::time::sleep(PERIOD_IN_TROUBLE).await;
-            let troubled = self.health != Some(Health::Up)
-                || tokio::time::timeout(PERIOD - PERIOD_IN_TROUBLE, shared.trouble.notified())
+    pub async fn run(mut self, nodes: Weak<Nodes>) {
+        while let Some(shared) = nodes.upgrade().map(|nodes| nodes.shared.clone()) {
+            sleep(PERIOD_IN_TROUBLE).await;
+            let rest_of_period = PERIOD - PERIOD_IN_TROUBLE;
+            let is_in_trouble = !self.is_up()
+                || timeout(rest_of_period, shared.trouble.notified())
                     .await
                     .is_ok();
-            if troubled {
-                self.discovery.doubt();
-                self.discovery.forget_single();
+            if is_in_trouble {
+                self.discovery.start_afresh();
             }
-            if let Some(store) = store.upgrade() {
-                self.tend(&store).await;
-            }
-        }
-    }
-
-    pub async fn tend(&mut self, store: &Inner) {
-        match self.discovery.layout(&store.shared.config).await {
-            Ok(layout) => relink(store, layout).await,
-            Err(cause) => store.known.lock().unfound = cause,
-        }
-        self.beat(store).await;
-
-        let health = store.health();
-        let is_news =
-            |known: &mut Option<Health>| known.replace(health.clone()).as_ref() != Some(&health);
-        if is_news(&mut self.health) && is_news(&mut store.shared.config.logged.lock()) {
-            match health {
-                Health::Up => tracing::info!("counting in Redis"),
-                Health::Down(cause) => {
-                    tracing::warn!(cause, "Redis is unusable; each route's on_failure applies")
-                }
-                Health::WrongSecret => tracing::error!(
-                    "this replica's secret is not the one that Redis knows; give all replicas the same --secret-file"
-                ),
+            if let Some(nodes) = nodes.upgrade() {
+                self.refresh(&nodes).await;
             }
         }
     }
 
-    async fn beat(&mut self, store: &Inner) {
-        let (shared, own) = (&store.shared, store.known.lock().secret);
-        let Some(mut connection) = store
-            .routes
-            .load()
-            .link(META)
-            .and_then(|link| link.connection())
-        else {
+    fn is_up(&self) -> bool {
+        self.health == Some(Health::Up)
+    }
+
+    /// Looks for the nodes, connects to new ones, and sends a heartbeat.
+    pub async fn refresh(&mut self, nodes: &Nodes) {
+        match self.discovery.layout(&nodes.shared.backend).await {
+            Ok(layout) => reconnect(nodes, layout).await,
+            Err(cause) => nodes.deployment.lock().last_failure = Some(cause),
+        }
+        if !self.is_up() {
+            self.heartbeat.prolong_last_count();
+        }
+        self.heartbeat.beat(nodes).await;
+
+        let health = nodes.health();
+        if self.health.as_ref() == Some(&health) {
             return;
-        };
-        let (given, asked) = (shared.config.secret.is_some(), Instant::now());
-        let keys = ["secret", "replicas"].map(|name| shared.names.meta(name));
-        let answer = HEARTBEAT.run(&mut connection, |command| {
-            command
-                .arg(keys.len())
-                .arg(&keys)
-                .arg(own.offer(given))
-                .arg(shared.config.replica)
-                .arg(REPLICA_LIFETIME_MS);
-        });
-        let (now, stored, replicas): (Micros, String, u64) = match answer.await {
-            Ok(answer) => answer,
-            Err(error) => return store.known.lock().unfound = error.to_string(),
-        };
-
-        // The last count from before an outage holds from the first answer after it.
-        let last = self
-            .counts
-            .back()
-            .filter(|_| self.health != Some(Health::Up))
-            .map(|(_, count)| (asked, *count));
-        self.counts.retain(|(at, _)| at.elapsed() < COUNT_HOLDS);
-        self.counts
-            .extend(last.into_iter().chain([(asked, replicas)]));
-        let (agreed, mut known) = (own.agree(given, &stored), store.known.lock());
-        known.secret = agreed.unwrap_or(own);
-        known.agreed = Some(agreed.is_some());
-        known.replicas = self
-            .counts
-            .iter()
-            .map(|(_, count)| *count)
-            .max()
-            .unwrap_or(1);
-        known.time = Estimate(now, asked);
+        }
+        let mut logged = nodes.shared.backend.replica.logged_health.lock();
+        if logged.as_ref() != Some(&health) {
+            log_health(&health);
+            *logged = Some(health.clone());
+        }
+        self.health = Some(health);
     }
 }
 
-/// A link that is no longer needed ends once its calls in flight have their answers.
-async fn relink(store: &Inner, layout: Layout) {
-    let (clustered, nodes) = match layout {
-        Layout::Single(node) => (false, vec![Some(node); TAGS.len()]),
-        Layout::Cluster(owners) => (true, owners),
+fn log_health(health: &Health) {
+    match health {
+        Health::Up => tracing::info!("counting in Redis"),
+        Health::Down(cause) => {
+            tracing::warn!(cause, "Redis is unusable; each route's on_failure applies");
+        }
+        Health::WrongSecret => tracing::error!(
+            "this replica's secret is not the one that Redis knows; give all replicas the same --secret-file"
+        ),
+    }
+}
+
+/// Routes each shard to its owner, keeping the connections that are still right. One that is no
+/// longer needed ends once its calls in flight have their answers.
+async fn reconnect(nodes: &Nodes, layout: Layout) {
+    let clustered = matches!(layout, Layout::Cluster(_));
+    let owners = match layout {
+        Layout::Single(node) => vec![Some(node); TAGS.len()],
+        Layout::Cluster(owners) => owners,
     };
-    let old = store.routes.load_full();
-    let mut links: Vec<Arc<Connection>> = old
-        .links()
-        .flatten()
-        .filter(|_| old.clustered == clustered)
-        .cloned()
-        .collect();
+    let old_routes = nodes.routes.load_full();
+    let mut connections: Vec<Arc<Connection>> = Vec::new();
+    if old_routes.clustered == clustered {
+        connections.extend(old_routes.all().cloned());
+    }
+
     let mut missing: Vec<&Node> = Vec::new();
-    for node in nodes.iter().flatten() {
-        if !links.iter().any(|link| link.node == *node) && !missing.contains(&node) {
+    for node in owners.iter().flatten() {
+        let is_connected = connections.iter().any(|open| open.node == *node);
+        if !is_connected && !missing.contains(&node) {
             missing.push(node);
         }
     }
-    links.extend(
-        join_all(
-            missing
-                .into_iter()
-                .map(|node| Connection::start(store.shared.clone(), node.clone(), clustered)),
-        )
-        .await,
-    );
-    let link_to = |node: &Option<Node>| {
-        links
-            .iter()
-            .find(|link| Some(&link.node) == node.as_ref())
-            .cloned()
+    let start = |node: &Node| Connection::start(nodes.shared.clone(), node.clone(), clustered);
+    connections.extend(join_all(missing.into_iter().map(start)).await);
+
+    let connection_to = |owner: &Option<Node>| {
+        let owner = owner.as_ref()?;
+        connections.iter().find(|open| open.node == *owner).cloned()
     };
-    store.routes.store(Arc::new(Routes {
+    nodes.routes.store(Arc::new(Routes {
         clustered,
-        links: nodes.iter().map(link_to).collect(),
+        connections: owners.iter().map(connection_to).collect(),
     }));
 }

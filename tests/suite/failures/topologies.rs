@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 use weir::server::Backend;
-use weir::store::{DEFAULT_MAX_KEYS, RedisConfig};
+use weir::store::{DEFAULT_MAX_KEYS, RedisBackend, RedisConfig};
 
 use super::replica::{POLICY, passes, start, until_counting};
 use crate::support::certificates::Authority;
@@ -230,9 +230,10 @@ async fn a_changed_dns_answer_is_followed() {
     )
     .unwrap();
     let dns = answer.clone();
-    config.resolver = Some(Arc::new(move |_| vec![*dns.lock().unwrap()]));
     config.timeout = std::time::Duration::from_secs(5);
-    let (_server, client) = replica(POLICY, settings(Backend::Redis(Box::new(config)))).await;
+    let mut redis = RedisBackend::new(config).unwrap();
+    redis.resolver = Some(Arc::new(move |_| vec![*dns.lock().unwrap()]));
+    let (_server, client) = replica(POLICY, settings(Backend::Redis(Box::new(redis)))).await;
     assert_eq!(passes(&client, 9, "route=pay user=u").await, 3);
 
     // The old server stays up and writable. The new one is empty, which shows who is asked.

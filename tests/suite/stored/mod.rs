@@ -174,7 +174,7 @@ async fn redis() {
 #[tokio::test]
 async fn state_file() {
     let folder = TempDir::new().unwrap();
-    let clock = Clock::manual(0);
+    let clock = Clock::manual(time(NOON));
     let open = |path: &Path| {
         Backend::Memory(Arc::new(
             MemoryStore::with_state_file(path, None, clock.clone(), DEFAULT_MAX_KEYS).unwrap(),

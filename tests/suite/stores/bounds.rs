@@ -3,31 +3,24 @@
 use std::sync::Arc;
 
 use weir::secret::Secret;
-use weir::store::{Charge, Group, MemoryStore, Meter, Mode, Store, StoreError, Verdict};
-use weir::time::{Clock, HOUR, MINUTE};
+use weir::store::{Action, Charge, Charges, MemoryStore, Meter, Operation, Store, StoreError};
+use weir::time::{Clock, HOUR, MINUTE, UnixTime};
 
-use super::key;
+use super::counter;
 
 fn store(max_keys: usize) -> (MemoryStore, Clock) {
-    let clock = Clock::manual(HOUR);
-    (
-        MemoryStore::new(Secret::random().unwrap(), clock.clone(), max_keys),
-        clock,
-    )
+    let clock = Clock::manual(UnixTime::EPOCH + HOUR);
+    let store = MemoryStore::new(Secret::random().unwrap(), clock.clone(), max_keys);
+    (store, clock)
 }
 
-async fn spend(store: &MemoryStore, caller: usize, amount: u64) -> Result<Verdict, StoreError> {
-    let charge = Charge::new(
-        key(caller),
-        Meter::Sliding { length: MINUTE },
-        Mode::Enforce,
-        amount,
-        10,
-    );
-    store
-        .apply(Arc::new(Group::of(vec![charge])), None)
-        .await
-        .map(|outcome| outcome.verdict)
+/// Whether the amount fits the caller's 10 a minute.
+async fn spend(store: &MemoryStore, caller: usize, amount: u64) -> Result<bool, StoreError> {
+    let counter = counter(caller, Meter::Sliding { length: MINUTE });
+    let charge = Charge::new(counter, Action::Enforce, amount, 10);
+    let check = Operation::strict_check(Charges::from_iter([charge]));
+    let outcome = store.apply(Arc::new(check), None).await?;
+    Ok(outcome.is_admitted())
 }
 
 #[tokio::test]
@@ -37,28 +30,21 @@ async fn expired_counters_are_swept() {
         spend(&store, caller, 1).await.unwrap();
         clock.advance(MINUTE / 1_000);
     }
-    assert!(
-        store.keys() < 2_500,
-        "{} keys are kept for about 1,000 live ones",
-        store.keys()
-    );
+    let keys = store.keys();
+    assert!(keys < 2_500, "{keys} are kept for about 1,000 live ones");
 }
 
 #[tokio::test]
 async fn a_spray_of_keys_frees_no_spent_caller() {
     let (store, _) = store(1_000);
-    assert_eq!(
-        (spend(&store, 0, 10).await, spend(&store, 1, 9).await),
-        (Ok(Verdict::Admitted), Ok(Verdict::Admitted))
-    );
+    assert_eq!(spend(&store, 0, 10).await, Ok(true));
+    assert_eq!(spend(&store, 1, 9).await, Ok(true));
     for caller in 2..50_000 {
-        assert_eq!(spend(&store, caller, 1).await, Ok(Verdict::Admitted));
+        assert_eq!(spend(&store, caller, 1).await, Ok(true));
     }
     assert_eq!(store.keys(), 1_000);
-    assert_eq!(
-        (spend(&store, 0, 1).await, spend(&store, 1, 2).await),
-        (Ok(Verdict::Refused), Ok(Verdict::Refused))
-    );
+    assert_eq!(spend(&store, 0, 1).await, Ok(false));
+    assert_eq!(spend(&store, 1, 2).await, Ok(false));
 }
 
 #[tokio::test]
@@ -69,5 +55,5 @@ async fn a_store_full_of_spent_callers_says_so() {
     }
     assert_eq!(spend(&store, 100, 1).await, Err(StoreError::Full));
     clock.advance(2 * MINUTE);
-    assert_eq!(spend(&store, 100, 1).await, Ok(Verdict::Admitted));
+    assert_eq!(spend(&store, 100, 1).await, Ok(true));
 }

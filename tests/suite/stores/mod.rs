@@ -4,8 +4,14 @@ mod bounds;
 mod equality;
 mod model;
 
-use weir::store::Key;
+use weir::store::{Counter, Key, Meter};
 
 fn key(number: usize) -> Key {
-    Key::from_digest(number as u128)
+    // The lowest bits of a key are its shard.
+    Key::new((number as u128) << 8, number)
+}
+
+fn counter(number: usize, meter: Meter) -> Counter {
+    let key = key(number);
+    Counter { key, meter }
 }

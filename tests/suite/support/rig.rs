@@ -10,8 +10,8 @@ use weir::compat::Ruleset;
 use weir::policy::{KeyDigest, Policy};
 use weir::secret::Secret;
 use weir::server::{Addresses, Backend, Server, Settings};
-use weir::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisConfig};
-use weir::time::{Clock, Micros};
+use weir::store::{DEFAULT_MAX_KEYS, MemoryStore, RedisBackend, RedisConfig, TimeSource};
+use weir::time::{Clock, Micros, UnixTime};
 
 use super::client::{Answer, Client, attributes};
 use super::process::Redis;
@@ -23,11 +23,9 @@ pub enum StoreKind {
     Redis,
 }
 
-pub fn time(text: &str) -> Micros {
-    format!("{text}Z")
-        .parse::<jiff::Timestamp>()
-        .unwrap()
-        .as_microsecond() as Micros
+pub fn time(text: &str) -> UnixTime {
+    let timestamp: jiff::Timestamp = format!("{text}Z").parse().unwrap();
+    timestamp.into()
 }
 
 /// Where every rig's clock starts.
@@ -63,11 +61,15 @@ impl TestStore {
         let Some(redis) = &self.redis else {
             return Backend::Memory(self.memory.clone());
         };
-        let mut config = patient(redis);
-        config.clock = self.clock.clone();
-        config.impose_clock = true;
-        Backend::Redis(Box::new(config))
+        let time = TimeSource::Imposed(self.clock.clone());
+        redis_backend(patient(redis), time)
     }
+}
+
+pub fn redis_backend(config: RedisConfig, time: TimeSource) -> Backend {
+    let mut redis = RedisBackend::new(config).unwrap();
+    redis.time = time;
+    Backend::Redis(Box::new(redis))
 }
 
 /// A busy test machine must not look like an outage.

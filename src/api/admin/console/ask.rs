@@ -6,6 +6,7 @@ use maud::html;
 use serde::Deserialize;
 
 use super::frame::page;
+use crate::accounts;
 use crate::api::admin::lookup::find_domain;
 use crate::api::admin::usage;
 use crate::api::http::problem::Problem;
@@ -76,7 +77,7 @@ async fn answer(limiter: &Limiter, question: &Question) -> Result<Vec<Table>, Pr
         return Ok(vec![usage_table(limiter, domain, &question.tenant).await?]);
     }
     let request = Request::with(&domain.name, parse_attributes(&question.attributes)?);
-    let explanation = limiter.explain(domain, &request).await?;
+    let explanation = accounts::explain(limiter, domain, &request).await?;
     Ok(console::explanation(&explanation).into())
 }
 

@@ -1,0 +1,132 @@
+//! Changes a limit's count without deciding anything: a finish's correction, a charge or a refund.
+
+use super::fair;
+use super::gate::lower_overage;
+use super::status::{AppliedLimit, LimitStatus};
+use crate::policy::{AttributeId, Kind, Limit, WindowStyle};
+use crate::store::{Action, Charge, ChargeId, Charges, Counter, Formula, Outcome, Role};
+use crate::time::StoreTime;
+
+pub struct Amendment<'p> {
+    /// Its amount is how much is added or returned.
+    pub applied: AppliedLimit<'p>,
+    pub change: Change,
+    /// What the call's check took, or 0 if it had none.
+    pub estimate: u64,
+    /// The caller's own counter, if the limit is a fair rate.
+    pub sharer: Option<Counter>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Change {
+    Charge,
+    Refund,
+    /// The call used more than the estimate that was counted at this time.
+    AboveEstimate(StoreTime),
+    BelowEstimate(StoreTime),
+}
+
+impl Change {
+    fn action(self) -> Action {
+        match self {
+            Self::Charge => Action::Add,
+            Self::Refund => Action::Refund,
+            Self::AboveEstimate(at) => Action::TopUp { at },
+            Self::BelowEstimate(at) => Action::TakeBack { at },
+        }
+    }
+
+    fn adds(self) -> bool {
+        match self {
+            Self::Charge | Self::AboveEstimate(_) => true,
+            Self::Refund | Self::BelowEstimate(_) => false,
+        }
+    }
+}
+
+/// An amendment, and where the charge that gives its status is in its operation.
+#[derive(Debug)]
+pub struct LoweredAmendment<'p> {
+    applied: AppliedLimit<'p>,
+    count: ChargeId,
+}
+
+impl<'p> Amendment<'p> {
+    pub fn lower(self, charges: &mut Charges) -> LoweredAmendment<'p> {
+        let Self {
+            mut applied,
+            change,
+            ..
+        } = self;
+        let first = charges.len();
+        let action = change.action();
+        let ceiling = applied.allowance.ceiling();
+        let mut charge = Charge::new(applied.counter, action, applied.amount, ceiling);
+        if change.adds() && is_shared(applied.limit) {
+            bound_debt(&mut charge, &applied);
+        }
+
+        let count = if applied.limit.fair.is_empty() {
+            charges.push(charge)
+        } else {
+            self.lower_fair_rate(charge, charges)
+        };
+        lower_overage(applied.allowance, count, action, charges);
+        applied.classify(charges.since_mut(first));
+
+        // A status tells what was added, since only that can cross a quota's threshold.
+        if !change.adds() {
+            applied.amount = 0;
+        }
+        LoweredAmendment { applied, count }
+    }
+
+    /// Returns the charge on the total, which holds all use. `fair.rs` explains the buckets.
+    fn lower_fair_rate(&self, charge: Charge, charges: &mut Charges) -> ChargeId {
+        let mut formula = Formula::Constant;
+        if let Some(own) = self.sharer {
+            let change = (charge.action, self.applied.amount);
+            let light = fair::amend_own_bucket(&self.applied, own, self.estimate, change, charges);
+            if self.change.adds() {
+                formula = Formula::OnlyIf(light);
+            }
+        }
+        charges.push(charge.with_formula(formula));
+        let counter = charge.counter.companion(Role::Total);
+        charges.push(Charge { counter, ..charge })
+    }
+}
+
+impl<'p> LoweredAmendment<'p> {
+    pub fn raise(&self, outcome: &Outcome) -> LimitStatus<'p> {
+        LimitStatus::new(&self.applied, &outcome.reading(self.count))
+    }
+}
+
+/// Whether different callers use the same count, so that one's debt would be everybody's.
+fn is_shared(limit: &Limit) -> bool {
+    let names_no_caller = |id: &AttributeId| [AttributeId::ROUTE, AttributeId::PLAN].contains(id);
+    limit.capacity || limit.per.iter().all(names_no_caller)
+}
+
+/// Keeps the debt of a shared limit to one period. The caller's own limits owe the whole amount.
+fn bound_debt(charge: &mut Charge, applied: &AppliedLimit) {
+    let allowance = applied.allowance;
+    match allowance.kind {
+        Kind::Rate { .. } => {
+            // One call can do no more than fill the bucket.
+            charge.amount = charge.amount.min(charge.ceiling.max(allowance.count));
+            // Turns that callers have booked are not debt.
+            let queue = allowance.ceiling_with_delay(applied.limit.max_queue) - charge.ceiling;
+            *charge = charge.with_max_debt(Some(queue + allowance.count));
+        }
+        // Its count goes on weighing on the next period.
+        Kind::Window {
+            style: WindowStyle::Weighted,
+            ..
+        } => charge.max_debt = Some(0),
+        // These forget their count after one period anyway.
+        Kind::Window { .. } | Kind::Quota { .. } => {}
+        Kind::Concurrent { .. } | Kind::Utilisation | Kind::Deny => {}
+    }
+}

@@ -1,0 +1,142 @@
+//! Makes the key and picks the meter for every count of a limit.
+//!
+//! A key is a keyed digest of the limit, a *shape* number and the caller's values. Each way of
+//! laying out a record has its own shape, so a limit whose kind is changed by a reload gets new
+//! keys and starts from zero. Other records of the limit are companions of these; see
+//! [`Counter::companion`]. All of this is part of the stored format.
+
+use crc::{CRC_16_ARC, Crc, Table};
+
+use super::caller::Caller;
+use super::context::Context;
+use crate::policy::{Allowance, AttributeId, Cycle, Kind, Limit, WindowStyle};
+use crate::secret::{Digest, Purpose};
+use crate::store::{Counter, Key, Meter};
+use crate::time::SECOND;
+
+/// Whose use a counter holds.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// That of all calls with the same values of the limit's `per`.
+    Limit,
+    /// That of one of the callers who share a `fair` limit.
+    Sharer,
+}
+
+/// The shapes that are not a window's length. A length is at least 1,000, so none can be equal.
+mod shape {
+    pub const SHARERS_SLOTS: u64 = 0;
+    pub const RATE: u64 = 1;
+    pub const SLOTS: u64 = 2;
+    pub const MARK: u64 = 3;
+    pub const SLIDING: u64 = 4;
+    pub const SHARERS_RATE: u64 = 5;
+}
+
+pub fn counter(
+    context: Context,
+    caller: &Caller,
+    limit: &Limit,
+    allowance: Allowance,
+    scope: Scope,
+) -> Counter {
+    let (shape, meter) = shape_and_meter(context, caller, allowance, scope);
+    let digest = digest(context, caller, limit, shape, scope);
+    let key = Key::new(digest.finish(), shard(caller, limit));
+    Counter { key, meter }
+}
+
+/// What the key of a limit's counter is a digest of.
+pub fn digest_input(
+    context: Context,
+    caller: &Caller,
+    limit: &Limit,
+    allowance: Allowance,
+) -> Vec<u8> {
+    let (shape, _) = shape_and_meter(context, caller, allowance, Scope::Limit);
+    digest(context, caller, limit, shape, Scope::Limit).input
+}
+
+fn shape_and_meter(
+    context: Context,
+    caller: &Caller,
+    allowance: Allowance,
+    scope: Scope,
+) -> (u64, Meter) {
+    let count = allowance.count;
+    match allowance.kind {
+        Kind::Rate { period, .. } => match scope {
+            Scope::Limit => (shape::RATE, Meter::Bucket { count, period }),
+            Scope::Sharer => (shape::SHARERS_RATE, Meter::Bucket { count, period }),
+        },
+        Kind::Concurrent { hold } => match scope {
+            Scope::Limit => (shape::SLOTS, Meter::Slots { hold }),
+            Scope::Sharer => (shape::SHARERS_SLOTS, Meter::Slots { hold }),
+        },
+        // A report says how long it holds. This meter only ever reads it.
+        Kind::Utilisation | Kind::Deny => (shape::MARK, Meter::Mark { length: SECOND }),
+        // A count for periods of one length means nothing for another, so the length is the shape.
+        Kind::Window { length, style } => match style {
+            WindowStyle::Sliding => (shape::SLIDING, Meter::Sliding { length }),
+            WindowStyle::Fixed => (length, Meter::Fixed { length }),
+            WindowStyle::Weighted => (length, Meter::Weighted { length }),
+        },
+        Kind::Quota {
+            cycle: Cycle::Rolling(length),
+            ..
+        } => (shape::SLIDING, Meter::Sliding { length }),
+        Kind::Quota { cycle, .. } => {
+            let length = allowance.period().unwrap_or(SECOND);
+            let meter = match caller.calendar.bounds(cycle, context.now.unix()) {
+                Some(bounds) => Meter::Calendar { bounds },
+                // The calendar ends with the year 9999.
+                None => Meter::Fixed { length },
+            };
+            // One more than a fixed window of that length, whose periods start at other times.
+            (length + 1, meter)
+        }
+    }
+}
+
+fn digest(context: Context, caller: &Caller, limit: &Limit, shape: u64, scope: Scope) -> Digest {
+    let sharer: &[AttributeId] = match scope {
+        Scope::Limit => &[],
+        Scope::Sharer => &limit.fair,
+    };
+    let digest = context.secret.digest(Purpose::Counter);
+    let mut digest = digest.text(&limit.fingerprint).number(shape);
+    for id in limit.per.iter().chain(sharer) {
+        digest.add(&caller.attributes.identity(*id).unwrap_or_default());
+    }
+    digest
+}
+
+/// All counts of a tenant share a shard, so that one script call charges them. So do any other
+/// counts that are per the same values.
+fn shard(caller: &Caller, limit: &Limit) -> usize {
+    let shard_by = |ids: &[AttributeId]| {
+        let domain = caller.domain.name.as_bytes().into();
+        let value = |id: &AttributeId| caller.attributes.identity(*id).unwrap_or_default();
+        shard_of(std::iter::once(domain).chain(ids.iter().map(value)))
+    };
+    if limit.per.contains(&AttributeId::TENANT) {
+        let by_tenant = || shard_by(&[AttributeId::TENANT]);
+        *caller.tenant_shard.get_or_init(by_tenant)
+    } else {
+        shard_by(&limit.per)
+    }
+}
+
+/// The shard for a list of values. It does not depend on the secret, so a key that was made under
+/// a provisional secret stays on its shard when it is made again.
+pub fn shard_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
+    static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_ARC);
+    const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+    let mut checksum = CRC.digest();
+    for part in parts {
+        checksum.update(part.as_ref());
+    }
+    // Names that differ in one digit differ in few of the low bits, so the high ones are mixed in.
+    let mixed = u32::from(checksum.finalize()).wrapping_mul(GOLDEN_RATIO);
+    (mixed >> 16) as usize
+}
