@@ -19,6 +19,7 @@ mod fuzz;
 mod gateways;
 mod grpc;
 mod identity;
+mod layout;
 mod library;
 mod lifecycle;
 mod manual;
