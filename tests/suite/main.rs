@@ -12,6 +12,7 @@ mod command;
 mod concurrency;
 mod console;
 mod counting;
+mod decisions;
 mod envoy;
 mod failures;
 mod floods;

@@ -1,0 +1,80 @@
+//! A limit that is unlimited for a caller has no block, and the caller's other limits still count.
+
+use serde_json::json;
+
+use super::usage::used;
+use crate::support::rig::{Rig, StoreKind};
+
+on_both_stores!(
+    an_unlimited_plan_ends_the_block,
+    an_unlimited_override_ends_the_block,
+    an_unlimited_reload_ends_the_block,
+    an_unlimited_plan_ends_a_block_that_outcomes_started,
+);
+
+fn policy(blocking_limit: &str) -> String {
+    format!(
+        "
+        limits:
+          - {{ name: hourly, per: tenant, window: 5/h }}
+          - {{ name: monthly, per: tenant, block_for: 1h, {blocking_limit} }}
+        plans: {{ internal: {{ monthly: unlimited }} }}"
+    )
+}
+
+/// One call passes, and the next starts the block.
+async fn start_the_block(rig: &Rig) {
+    assert_eq!(rig.passes(2, "tenant=a").await, 1);
+    let blocked = rig.check("tenant=a").await;
+    assert_eq!(blocked.refusal(), (429, "blocked", "monthly"));
+}
+
+async fn assert_the_hourly_limit_holds(rig: &Rig, call: &str) {
+    assert_eq!(rig.passes(200, call).await, 4);
+    assert_eq!(rig.check(call).await.refusal(), (429, "rate", "hourly"));
+    assert_eq!(used(rig.next(), "a", "hourly").await, 5);
+}
+
+async fn an_unlimited_plan_ends_the_block(store: StoreKind) {
+    for limit in [
+        "quota: 1/month",
+        "quota: 1/30d",
+        "quota: 0/day, overage: 1",
+        "window: 1/h",
+        "rate: 1/h",
+        "concurrent: 1",
+    ] {
+        let rig = Rig::start(store, &policy(limit)).await;
+        start_the_block(&rig).await;
+        assert_the_hourly_limit_holds(&rig, "tenant=a plan=internal").await;
+    }
+}
+
+async fn an_unlimited_override_ends_the_block(store: StoreKind) {
+    let rig = Rig::start(store, &policy("quota: 1/month")).await;
+    start_the_block(&rig).await;
+    rig.set(
+        "PUT tenants/a/overrides/monthly",
+        json!({ "value": "unlimited" }),
+    )
+    .await;
+    assert_the_hourly_limit_holds(&rig, "tenant=a").await;
+    assert_eq!(used(rig.next(), "a", "monthly").await, 5);
+}
+
+async fn an_unlimited_reload_ends_the_block(store: StoreKind) {
+    let rig = Rig::start(store, &policy("quota: 1/month")).await;
+    start_the_block(&rig).await;
+    rig.set_policy(&policy("quota: unlimited/month"));
+    assert_the_hourly_limit_holds(&rig, "tenant=a").await;
+    assert_eq!(used(rig.next(), "a", "monthly").await, 5);
+}
+
+async fn an_unlimited_plan_ends_a_block_that_outcomes_started(store: StoreKind) {
+    let rig = Rig::start(store, &policy("quota: 1/month, outcome: { status: 401 }")).await;
+    let failed = rig.check("tenant=a").await;
+    assert_eq!(rig.finish(&failed, "status=401").await.status, 200);
+    let blocked = rig.check("tenant=a").await;
+    assert_eq!(blocked.refusal(), (429, "blocked", "monthly"));
+    assert_the_hourly_limit_holds(&rig, "tenant=a plan=internal").await;
+}
