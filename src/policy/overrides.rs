@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::adjustment::Adjustment;
+use super::period::Period;
 use super::tenant::{ApiKey, KeyDigest, Zone};
 use crate::time::UnixTime;
 
@@ -102,7 +103,7 @@ impl Overrides {
                 };
             }
             Subject::Override(domain, tenant, limit) => {
-                let setting = json.map(serde_json::from_str).transpose()?;
+                let setting = json.map(read_stored_override).transpose()?;
                 let by_tenant = &mut self.domain_mut(domain).limits;
                 let limits = by_tenant.entry(tenant.into()).or_default();
                 limits.retain(|(name, _)| *name != limit);
@@ -158,5 +159,28 @@ impl Overrides {
             .get(domain)
             .into_iter()
             .flat_map(|domain| &domain.keys)
+    }
+}
+
+/// An `m` on a quota is refused when it is set, but a store of format 1 may hold one. It is minutes.
+fn read_stored_override(json: &str) -> Result<Expiring<Override>, serde_json::Error> {
+    let mut setting: Expiring<Override> = serde_json::from_str(json)?;
+    let adjustment = &mut setting.value.adjustment;
+    adjustment.period = adjustment.period.map(Period::unambiguous);
+    Ok(setting)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Policy;
+
+    #[test]
+    fn a_stored_quota_in_m_is_still_in_minutes() {
+        let policy = Policy::parse("{ domain: api, limits: [{ name: q, quota: 1/day }] }").unwrap();
+        let quota = policy.domain(b"api").unwrap().limit_named("q").unwrap();
+        let stored = read_stored_override(r#"{"value":"500/10m"}"#).unwrap();
+        let allowance = quota.allowance.adjusted(&stored.value.adjustment).unwrap();
+        assert_eq!(allowance.to_string(), "500/10min");
     }
 }

@@ -148,6 +148,14 @@ impl Period {
         })
     }
 
+    /// The same period, with an `m` taken for minutes.
+    pub(super) fn unambiguous(self) -> Self {
+        Self {
+            may_mean_months: false,
+            ..self
+        }
+    }
+
     pub fn cycle(self) -> Result<Cycle, String> {
         if self.may_mean_months {
             return Err(minute_or_month("m"));
