@@ -1,6 +1,6 @@
 //! weir decides whether a call may pass, by layered limits that are exact across replicas.
 //!
-//! The library is [`client`]. Turn the default features off, and choose from these:
+//! docs/architecture.md says how the source is laid out. The library is [`client`]. Turn the default features off, and choose from these:
 //!
 //! | Feature | Gives |
 //! |---|---|
@@ -30,8 +30,7 @@ pub mod proto {
 #[doc(hidden)]
 pub mod accounts;
 #[cfg(feature = "embedded")]
-#[doc(hidden)]
-pub mod api;
+mod api;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
@@ -65,8 +64,7 @@ pub mod server;
 #[doc(hidden)]
 pub mod store;
 #[cfg(feature = "embedded")]
-#[doc(hidden)]
-pub mod telemetry;
+mod telemetry;
 #[cfg(feature = "embedded")]
 #[doc(hidden)]
 pub mod time;

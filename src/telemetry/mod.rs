@@ -32,12 +32,16 @@ pub use activity::Activity;
 #[cfg(feature = "server")]
 pub use events::Announcer;
 pub use gaps::Gaps;
+#[cfg(feature = "server")]
 pub use latency::Latency;
 #[cfg(feature = "server")]
 pub use logs::{LogFormat, root_cause, start_logging};
+#[cfg(feature = "server")]
 pub use metric_set::{Metric, MetricSet};
 pub use metrics::Metrics;
-pub use series::{Series, Subject, SubjectLabels, SubjectNames};
+pub use series::Series;
+#[cfg(feature = "server")]
+pub use series::{Subject, SubjectLabels, SubjectNames};
 pub use summary::{Row, Summary, Topic};
 pub use tally::{Tally, Timer};
 #[cfg(feature = "server")]
