@@ -14,7 +14,7 @@ use crate::store::apply::{Cell, Cells, apply};
 use crate::store::counter::{Counter, Meter};
 use crate::store::error::StoreError;
 use crate::store::key::Key;
-use crate::store::meter::{Record, Slice};
+use crate::store::meter::{Record, Slice, with_count};
 use crate::store::operation::Operation;
 use crate::store::outcome::Outcome;
 use crate::time::{StoreTime, UnixTime};
@@ -96,12 +96,16 @@ pub fn replay<'o>(
         return Err(BadReply);
     }
     let mut records = Vec::with_capacity(cells.len());
-    for ((key, meter), cell) in batch.keys().zip(cells) {
-        if let Some(meter) = meter
-            && !damaged.contains(&key)
-        {
-            records.push((Counter { key, meter }, cell));
+    for ((key, meter), mut cell) in batch.keys().zip(cells) {
+        let Some(meter) = meter.filter(|_| !damaged.contains(&key)) else {
+            continue;
+        };
+        // If all operations on the record were skipped, none has worked out how long it matters.
+        if cell.keep_until == UnixTime::EPOCH {
+            let record = &mut cell.record;
+            cell.keep_until = with_count(meter, record, now.unix(), |count| count.expiry());
         }
+        records.push((Counter { key, meter }, cell));
     }
     Ok(Replayed {
         now,
