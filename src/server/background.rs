@@ -14,6 +14,9 @@ pub struct Background {
     pub control: Live,
     pub announcer: Announcer,
     pub statsd: Option<Mutex<Statsd>>,
+    /// Held during a round of syncing. A round takes notices and debts out of their queues, so the
+    /// last round must wait for any other, or the process would end with those undelivered.
+    pub round: Mutex<()>,
 }
 
 impl Background {
@@ -25,6 +28,7 @@ impl Background {
     }
 
     pub async fn sync(&self) {
+        let _round = self.round.lock().await;
         let events = self.control.limiter().sync().await;
         for event in &events {
             self.announcer.announce(event);

@@ -83,6 +83,7 @@ impl Server {
         let (workers, control) = start_limiters(settings.workers.get(), &setup).await?;
 
         let background = Arc::new(Background {
+            round: Default::default(),
             control: control.clone(),
             announcer: Announcer::new(replica.metrics.clone(), settings.webhook)?,
             statsd: settings.statsd.map(Mutex::new),
