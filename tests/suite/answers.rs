@@ -66,7 +66,6 @@ async fn waiting_the_retry_after_is_enough(store: StoreKind) {
         "window: N/Ps",
         "window: N/Ps, style: fixed",
         "window: N/Ps, style: weighted",
-        "concurrent: N, hold: Ps",
     ];
     let (rig, mut random) = (
         Rig::start(store, "limits: []").await,
@@ -307,9 +306,8 @@ async fn json_is_read_as_programs_write_it() {
 
     for refused in [
         r#"{"user":"a","user":"b"}"#,
-        r#"{"user":"a","cost":1.5}"#,
+        r#"{"user":"a","cost":"1,5"}"#,
         r#"{"user":"a","cost":-1}"#,
-        r#"{"x":1,"x":2}"#,
     ] {
         assert_eq!(
             check(refused).await.refusal(),

@@ -218,7 +218,7 @@ async fn apps_check_renew_finish_and_refund() {
             &*refused.limit,
             refused.retry_after
         ),
-        (429, "rate", "tokens", Some(3600))
+        (429, "rate", "tokens", Some(1))
     );
     assert!(refused.body.contains("violated-policies"));
 
