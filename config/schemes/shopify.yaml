@@ -1,6 +1,10 @@
 # The shape of Shopify's published limits: a leaky bucket for each app in each store, sized by the
 # store's plan. Send `app`, `store`, `plan` and `path`. For GraphQL send the query's requested cost
 # as `points`, and finish with its actual cost.
+#
+# Shopify publishes no limit for a call without an app or a store, since it serves no such call. No
+# limit here applies to one either. If your gateway could let one through, refuse it with this limit:
+#   - { name: unidentified, deny: true, unless: { app: { present: true }, store: { present: true } } }
 domain: shopify
 
 routes:

@@ -86,10 +86,19 @@ fn routes_cell(domain: &Domain, limit: &Limit) -> String {
         names.join(", ")
     };
     // Conditions can name customers, so they are not spelt out.
-    if limit.when.is_some() || limit.unless.is_some() || limit.outcome.is_some() {
+    let has_conditions = limit.when.is_some() || limit.unless.is_some() || limit.outcome.is_some();
+    if has_conditions || skips_calls_without_an_amount(limit) {
         cell += " (some calls)";
     }
     cell
+}
+
+/// A settled limit applies to such calls too, since their finish may bring the amount.
+fn skips_calls_without_an_amount(limit: &Limit) -> bool {
+    let is_concurrent = matches!(limit.allowance.kind, Kind::Concurrent { .. });
+    let is_unsettled = is_concurrent || limit.settle == Some(false);
+    let needs_an_amount = matches!(limit.unit, Unit::Attribute(_)) && limit.reserve.is_none();
+    is_unsettled && needs_an_amount && limit.routes.is_empty()
 }
 
 fn row(cells: &[impl AsRef<str>]) -> String {

@@ -64,7 +64,9 @@ impl Ruleset {
     fn compile(sources: &[Source], settings: DescriptorSettings) -> Result<Self, PolicyError> {
         let mut builder = RulesetBuilder::new(settings);
         for source in sources {
-            for_each_domain(source, |document| builder.add(document?))?;
+            if let Some(warning) = for_each_domain(source, |document| builder.add(document?))? {
+                builder.warn_of_file(warning);
+            }
         }
         Ok(builder.finish())
     }
@@ -107,6 +109,11 @@ pub struct RulesetBuilder {
     settings: DescriptorSettings,
     weir_domains: IndexMap<String, Domain>,
     descriptor_domains: IndexMap<String, DescriptorDomain>,
+    /// Where each domain was first defined.
+    places: IndexMap<String, String>,
+    file_warnings: Vec<PolicyError>,
+    /// Each with the name of its domain.
+    descriptor_warnings: Vec<(String, PolicyError)>,
 }
 
 impl RulesetBuilder {
@@ -115,27 +122,47 @@ impl RulesetBuilder {
             settings,
             weir_domains: IndexMap::new(),
             descriptor_domains: IndexMap::new(),
+            places: IndexMap::new(),
+            file_warnings: Vec::new(),
+            descriptor_warnings: Vec::new(),
         }
     }
 
     pub fn add(&mut self, document: Document) -> Result<(), PolicyError> {
         let name = document.name.clone();
+        let place = document.place();
         match document.dialect {
             Dialect::Weir => {
-                if self.contains(&name) {
-                    return Err(document.error(Problem::defined_twice(&name)));
-                }
+                self.claim(&name, place)
+                    .map_err(|problem| document.error(problem))?;
                 self.weir_domains.insert(name, document.compile()?);
-                Ok(())
             }
-            Dialect::Foreign => document.read(|raw| self.add_descriptors(name, raw)),
+            Dialect::Foreign => {
+                let rules_before = self.rule_count(&name);
+                document.read(|raw| self.add_descriptors(name.clone(), place, raw))?;
+                if self.rule_count(&name) == rules_before {
+                    let warning = document.error(Problem::no_limits(&name));
+                    self.descriptor_warnings.push((name, warning));
+                }
+            }
         }
+        Ok(())
     }
 
-    pub(super) fn add_descriptors(&mut self, name: String, raw: RawDomain) -> Result<(), Problem> {
+    pub fn warn_of_file(&mut self, warning: PolicyError) {
+        self.file_warnings.push(warning);
+    }
+
+    /// `place` says where they are written, for messages.
+    pub(super) fn add_descriptors(
+        &mut self,
+        name: String,
+        place: String,
+        raw: RawDomain,
+    ) -> Result<(), Problem> {
         let merges = self.settings.merge_domains && self.descriptor_domains.contains_key(&name);
-        if self.contains(&name) && !merges {
-            return Err(Problem::defined_twice(&name));
+        if !merges {
+            self.claim(&name, place)?;
         }
         compile::add(self.descriptor_domains.entry(name).or_default(), raw)
     }
@@ -144,6 +171,9 @@ impl RulesetBuilder {
     pub fn remove(&mut self, name: &str) {
         self.weir_domains.shift_remove(name);
         self.descriptor_domains.shift_remove(name);
+        self.places.shift_remove(name);
+        self.descriptor_warnings
+            .retain(|(domain, _)| domain != name);
     }
 
     /// Whether it is a descriptor domain without any rule.
@@ -152,13 +182,29 @@ impl RulesetBuilder {
         domain.is_some_and(|domain| domain.rules.is_empty())
     }
 
-    fn contains(&self, name: &str) -> bool {
-        self.weir_domains.contains_key(name) || self.descriptor_domains.contains_key(name)
+    fn rule_count(&self, name: &str) -> usize {
+        let domain = self.descriptor_domains.get(name);
+        domain.map_or(0, |domain| domain.rules.len())
+    }
+
+    /// Fails if the name is taken.
+    fn claim(&mut self, name: &str, place: String) -> Result<(), Problem> {
+        if let Some(first_place) = self.places.get(name) {
+            return Err(Problem::defined_twice(name, first_place));
+        }
+        self.places.insert(name.to_owned(), place);
+        Ok(())
     }
 
     pub fn finish(self) -> Ruleset {
         let foreign_names = self.descriptor_domains.keys().cloned();
-        let policy = Policy::new(self.weir_domains.into_values(), foreign_names);
+        let mut warnings = self.file_warnings;
+        warnings.extend(
+            self.descriptor_warnings
+                .into_iter()
+                .map(|(_, warning)| warning),
+        );
+        let policy = Policy::new(self.weir_domains.into_values(), foreign_names, warnings);
         let mut descriptors = DescriptorRules {
             settings: self.settings,
             ..DescriptorRules::default()

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use super::compile::compile;
 use super::domain::Domain;
 use super::pattern::PatternCompiler;
-use super::read::{At, Budget, Node, PolicyError, Problem, Scalar, Source, Value, deserialize};
+use super::read::{
+    At, Budget, Node, PolicyError, Problem, Scalar, Source, Value, deserialize, near_miss,
+};
 
 /// How deep YAML may stand in the strings of other YAML. A ConfigMap needs one level.
 const MAX_TEXT_DEPTH: usize = 4;
@@ -42,7 +44,7 @@ impl Document<'_> {
 
     /// Reads the document as a `T` and hands that to `check`. Any problem gets its place.
     pub fn read<T: DeserializeOwned, R>(
-        self,
+        &self,
         check: impl FnOnce(T) -> Result<R, Problem>,
     ) -> Result<R, PolicyError> {
         deserialize(self.node).and_then(check).map_err(self.locate)
@@ -51,20 +53,33 @@ impl Document<'_> {
     pub fn error(&self, problem: Problem) -> PolicyError {
         (self.locate)(problem)
     }
+
+    /// Its file and line, for a message about another document.
+    pub fn place(&self) -> String {
+        let located = self.error(Problem::new("").at("domain"));
+        let line = located.line.unwrap_or(1);
+        format!("{}:{line}", located.file.display())
+    }
+
+    pub(super) fn has_only_a_name(&self) -> bool {
+        has_only_a_name(self.node)
+    }
 }
 
 /// What [`for_each_domain`] finds: a domain, or a mistake that belongs to no domain with a name.
 pub type Found<'a> = Result<Document<'a>, PolicyError>;
 
 /// Hands over all that it finds in a file, until `take` returns an error. After a mistake it goes on
-/// with the next domain, as far as the YAML can be read.
+/// with the next domain, as far as the YAML can be read. Returns a warning if it finds nothing.
 pub fn for_each_domain<E>(
     source: &Source,
     mut take: impl FnMut(Found) -> Result<(), E>,
-) -> Result<(), E> {
+) -> Result<Option<PolicyError>, E> {
     let mut outcome = Ok(());
+    let mut is_empty = true;
     let mut search = Search {
         report: &mut |found| {
+            is_empty = false;
             if outcome.is_ok() {
                 outcome = take(found);
             }
@@ -74,7 +89,9 @@ pub fn for_each_domain<E>(
         text_depth: 0,
     };
     search.source(source, &|error| error);
-    outcome
+    outcome?;
+    let cause = "this file has no domain, so it limits nothing; restore it or delete it";
+    Ok(is_empty.then(|| PolicyError::about(&source.path, cause)))
 }
 
 /// The search of one file. All that is in it shares one budget and one set of regexes.
@@ -143,7 +160,7 @@ impl Search<'_> {
     /// Looks through a ConfigMap or Helm values, and returns whether any domain was in there.
     fn embedded(&mut self, node: &Node, locate: Locate) -> bool {
         let has = |key: &str| node.get(key).is_some();
-        if has("domain") && (has("descriptors") || has("limits")) {
+        if has("domain") && (has("limits") || keys(node).any(means_descriptors)) {
             self.domain(node, locate);
             return true;
         }
@@ -183,20 +200,48 @@ impl Search<'_> {
 }
 
 fn dialect_of(node: &Node) -> Dialect {
-    let is_name = |key: &Node| matches!(key.as_str(), Some("domain" | "name"));
-    let has_only_a_name = node
-        .entries()
-        .is_ok_and(|entries| entries.iter().all(|(key, _)| is_name(key)));
-    if has_only_a_name || node.get("descriptors").is_some() {
+    let is_foreign = has_only_a_name(node)
+        || node.get("descriptors").is_some()
+        || (node.get("limits").is_none() && has_misnamed_descriptors(node));
+    if is_foreign {
         Dialect::Foreign
     } else {
         Dialect::Weir
     }
 }
 
+fn has_only_a_name(node: &Node) -> bool {
+    let is_name = |key: &Node| matches!(key.as_str(), Some("domain" | "name"));
+    node.entries()
+        .is_ok_and(|entries| entries.iter().all(|(key, _)| is_name(key)))
+}
+
+/// The author of such a document should be offered the other dialect's keys, and not weir's.
+fn has_misnamed_descriptors(node: &Node) -> bool {
+    let is_descriptor = |item: &Node| item.get("rate_limit").or(item.get("descriptors")).is_some();
+    let entries = node.entries().unwrap_or_default();
+    let mut items = entries
+        .iter()
+        .flat_map(|(_, value)| value.items().unwrap_or_default());
+    keys(node).any(means_descriptors) || items.any(is_descriptor)
+}
+
+fn keys<'n>(node: &'n Node) -> impl Iterator<Item = &'n str> {
+    let entries = node.entries().unwrap_or_default();
+    entries.iter().filter_map(|(key, _)| key.as_str())
+}
+
+fn means_descriptors(key: &str) -> bool {
+    key == "descriptors" || near_miss(key, ["descriptors"]).is_some()
+}
+
 fn is_policy_text(text: &str) -> bool {
-    let has_key = |key: &str| text.lines().any(|line| line.starts_with(key));
-    has_key("domain:") && (has_key("descriptors:") || has_key("limits:"))
+    let top_keys = || {
+        let lines = text.lines().filter(|line| !line.starts_with([' ', '#']));
+        lines.filter_map(|line| Some(line.split_once(':')?.0))
+    };
+    top_keys().any(|key| key == "domain")
+        && top_keys().any(|key| key == "limits" || means_descriptors(key))
 }
 
 #[cfg(test)]
@@ -232,6 +277,20 @@ mod tests {
 
         let config_map = "apiVersion: v1\ndata:\n  a: \"domain: a\\nlimits: [\"\n  b: \"domain: b\\nlimits: []\"\n";
         assert_eq!(found(config_map), ["line 3", "b"]);
+    }
+
+    #[test]
+    fn misnamed_descriptors_are_still_the_other_dialect() {
+        for text in [
+            "domain: a\ndescriptor: []",
+            "domain: a\nDescriptors: []",
+            "domain: a\nrules: [{ key: k, rate_limit: {} }]",
+            "apiVersion: v1\ndata: \"domain: a\\ndescriptor: []\"",
+            "config: { domain: a, descripters: [] }",
+        ] {
+            assert_eq!(found(text), ["foreign a"], "{text}");
+        }
+        assert_eq!(found("domain: a\nlimits: []\ndescriptor: []"), ["line 3"]);
     }
 
     #[test]

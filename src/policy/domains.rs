@@ -12,7 +12,12 @@ pub struct Policy {
     domains: ByName<Domain>,
     /// The names of the domains in another dialect. Calls to them are not the engine's to decide.
     foreign: foldhash::HashSet<Vec<u8>>,
+    /// The warnings that belong to none of `domains`.
+    file_warnings: Vec<PolicyError>,
 }
+
+/// Where each domain was first defined.
+type Places = foldhash::HashMap<String, String>;
 
 /// How [`Policy::load`] finds its files.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,27 +46,37 @@ impl Policy {
 
     fn compile(sources: &[Source], path: &Path) -> Result<Self, PolicyError> {
         let mut policy = Self::default();
+        let mut places = Places::default();
         for source in sources {
-            for_each_domain(source, |document| policy.add(document?))?;
+            let warning = for_each_domain(source, |document| policy.add(document?, &mut places))?;
+            policy.file_warnings.extend(warning);
         }
         policy.require_a_domain(path)?;
         policy.log_warnings();
         Ok(policy)
     }
 
-    fn add(&mut self, document: Document) -> Result<(), PolicyError> {
+    fn add(&mut self, document: Document, places: &mut Places) -> Result<(), PolicyError> {
         let name = document.name.as_bytes();
         let is_taken = match document.dialect {
             Dialect::Weir => self.domains.contains_key(name) || self.is_foreign(name),
             // Whether several documents may add to one such domain is for its own reader to say.
             Dialect::Foreign => self.domains.contains_key(name),
         };
+        let first_place = places
+            .entry(document.name.clone())
+            .or_insert_with(|| document.place());
         if is_taken {
-            return Err(document.error(Problem::defined_twice(&document.name)));
+            return Err(document.error(Problem::defined_twice(&document.name, first_place)));
         }
         match document.dialect {
             Dialect::Weir => self.insert(document.compile()?),
             Dialect::Foreign => {
+                // This may be what is left of a domain in weir's dialect.
+                if document.has_only_a_name() {
+                    let warning = document.error(Problem::no_limits(&document.name));
+                    self.file_warnings.push(warning);
+                }
                 self.foreign.insert(document.name.into_bytes());
             }
         }
@@ -81,9 +96,11 @@ impl Policy {
     pub fn new(
         domains: impl IntoIterator<Item = Domain>,
         foreign_names: impl IntoIterator<Item = String>,
+        file_warnings: Vec<PolicyError>,
     ) -> Self {
         let mut policy = Self {
             foreign: foreign_names.into_iter().map(String::into_bytes).collect(),
+            file_warnings,
             ..Self::default()
         };
         for domain in domains {
@@ -104,6 +121,17 @@ impl Policy {
             return Err(PolicyError::about(path, cause));
         }
         Ok(())
+    }
+
+    /// The names of the domains, in any dialect, that `newer` does not have.
+    pub fn domains_missing_from(&self, newer: &Self) -> Vec<String> {
+        let mut missing = Vec::new();
+        for name in self.domains.keys().chain(&self.foreign) {
+            if newer.domain(name).is_none() && !newer.is_foreign(name) {
+                missing.push(String::from_utf8_lossy(name).into_owned());
+            }
+        }
+        missing
     }
 
     pub fn is_foreign(&self, name: &[u8]) -> bool {
@@ -134,7 +162,8 @@ impl Policy {
 
     /// What is allowed in the files, but is probably not what their authors meant.
     pub fn warnings(&self) -> impl Iterator<Item = &PolicyError> {
-        self.domains().flat_map(|domain| &domain.warnings)
+        let of_domains = self.domains().flat_map(|domain| &domain.warnings);
+        self.file_warnings.iter().chain(of_domains)
     }
 
     pub fn log_warnings(&self) {

@@ -201,7 +201,7 @@ fn mistakes_elsewhere_name_their_cause() {
         ("limits: []", "duplicate entry"),
         (
             "---\ndomain: api\nlimits: []",
-            "domain `api` is defined twice",
+            "policy:4:1: domain: domain `api` is defined twice, here and in policy:1",
         ),
     ];
     assert_domain_errors(&cases);
@@ -346,6 +346,8 @@ limits:
   - { name: d, deny: true, when: { path: [/a%2A, { regex: ['.*\.php', '/', '(/a)?/b/?'] }] } }
   - { name: e, per: user, rate: 5/s, when: [{ user: { present: false } }, { tier: 1 }] }
   - { name: f, routes: [odata, cache], rate: 5/s, unless: { route: cache } }
+  - { name: h, deny: true, when: { org: ["Acme Tools, Inc.", "l’été", { regex: "a|b" }] } }
+  - { name: i, deny: true, when: { path: { regex: ['/a(\?b=1)?', '/[^?]*', '(?i)/c=d'] }, url: { regex: '.*\?a=1' } } }
   - { name: g, per: [model, mode], rate: 5/s, outcome: { status: [401 Unauthorized, { prefix: 40 }] } }"#;
     assert_eq!(warnings(rules), [""; 0]);
 }
@@ -410,6 +412,49 @@ fn a_near_miss_of_an_attribute_is_a_warning() {
     }
 }
 
+#[test]
+fn a_value_that_is_almost_surely_a_slip_is_a_warning() {
+    const QUERY: &str = "without its query";
+    let tests = [
+        ("tenant: 'acme, beta'", "write `[acme, beta]`"),
+        ("tier: [gold, 'free|trial']", "write `[free, trial]`"),
+        ("region: { prefix: 'eu-,us-' }", "write `[eu-, us-]`"),
+        ("tier: “free”", "write `'free'`"),
+        ("tier: [gold, ‘free’]", "write `'free'`"),
+        ("path: { prefix: “/admin” }", "write `'/admin'`"),
+        ("agent: { regex: „.*bot“ }", "write `'.*bot'`"),
+        (r"path: { regex: '.*\?debug=1' }", QUERY),
+        ("path: { regex: '.*[?&](debug|trace).*' }", QUERY),
+        ("path: { regex: ['/a', '/search?q=.*'] }", QUERY),
+    ];
+    let mut cases = Vec::new();
+    for (test, advice) in tests {
+        cases.push((format!("when: {{ {test} }} }}]"), advice));
+        cases.push((format!("unless: [{{ a: b }}, {{ {test} }}] }}]"), advice));
+        cases.push((format!("}}]\nexempt: {{ {test} }}"), advice));
+        cases.push((format!("}}]\npriorities: {{ low: {{ {test} }} }}"), advice));
+    }
+    cases.push(("}]\ntenants: { 'a, b': {} }".into(), "each tenant an entry"));
+    cases.push(("}]\ntenants: { “a”: {} }".into(), "curly quotes"));
+    for (rest, advice) in cases {
+        let warnings = warnings(&format!("limits: [{{ name: a, rate: 5/s, {rest}"));
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(advice),
+            "{rest}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn a_domain_without_limits_is_a_warning() {
+    for rest in ["", "limits:", "limits: []"] {
+        assert_eq!(
+            warnings(rest),
+            ["policy:1:1: domain: `api` has no limits here; was the file cut short?"]
+        );
+    }
+}
+
 /// The attributes that `/a/b` supplies, where `route_keys` go into the route that matches it.
 fn supplied(name: &str, route_keys: &str, rules: &str) -> (Vec<String>, usize) {
     let policy = parse(&format!(
@@ -428,8 +473,11 @@ fn supplied(name: &str, route_keys: &str, rules: &str) -> (Vec<String>, usize) {
 #[test]
 fn a_path_names_who_pays_only_where_its_route_says_so() {
     let payers = [
-        ("tenant", "limits: []"),
-        ("user", "request_headers: { user: x-user }\nlimits: []"),
+        ("tenant", "limits: [{ name: a, rate: 5/s }]"),
+        (
+            "user",
+            "request_headers: { user: x-user }\nlimits: [{ name: a, rate: 5/s }]",
+        ),
         ("org", "limits: [{ name: q, per: org, quota: 5/day }]"),
         (
             "org",

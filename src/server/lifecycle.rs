@@ -146,6 +146,10 @@ impl Server {
     pub(crate) fn reload(&self, reload: Reload) {
         let stats = self.control.deciders().descriptors.stats().clone();
         if let Some(rules) = &reload.rules {
+            let running = self.control.limiter();
+            for domain in running.policy().domains_missing_from(&rules.policy) {
+                tracing::warn!(domain, "a domain is removed, and its limits with it");
+            }
             for worker in &self.workers {
                 worker.live.replace(rules.clone());
             }

@@ -3,8 +3,9 @@
 
 use crate::command::weir;
 use crate::support::client::Client;
-use crate::support::process::{Weir, write};
+use crate::support::process::{Weir, free_port, write};
 use crate::support::within;
+use crate::trying::words;
 
 const GOOD: &str = "domain: api\nlimits: [{ name: hourly, per: tenant, window: 5/h }]\n";
 
@@ -37,6 +38,100 @@ async fn a_warning_is_shown_by_check_and_logged_at_each_load() {
             .contains("did you mean `remote_address`?")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_file_that_limits_nothing_is_named_by_check_and_at_the_start() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let files = [
+        ("blank.yaml", " \n", ": this file has no domain"),
+        (
+            "comments.yaml",
+            "# domain: a\n---\n",
+            ": this file has no domain",
+        ),
+        (
+            "map.yaml",
+            "apiVersion: v1\ndata:\n",
+            ": this file has no domain",
+        ),
+        (
+            "name.yaml",
+            "domain: b\n",
+            ":1:1: domain: `b` has no limits",
+        ),
+        (
+            "limits.yaml",
+            "domain: c\nlimits:\n",
+            ":1:1: domain: `c` has no limits",
+        ),
+        (
+            "keys.yaml",
+            "domain: d\ndescriptors:\n- key: k\n",
+            ":1:1: domain: `d` has no limits",
+        ),
+    ];
+    write(folder.path(), "good.yaml", GOOD);
+    for (name, text, _) in files {
+        write(folder.path(), name, text);
+    }
+    let path = folder.path().to_str().unwrap();
+    let (code, output) = weir(&["check", path]);
+    assert_eq!(code, Some(0));
+    assert_eq!(output.matches("warning: ").count(), files.len(), "{output}");
+
+    let server = Weir::start_on(free_port(), |_| folder.path().to_owned(), &[]);
+    for (name, _, cause) in files {
+        let warning = format!("{name}{cause}");
+        assert!(output.contains(&warning), "{output}");
+        within(5, &warning, async || {
+            server.process.output().contains(&warning)
+        })
+        .await;
+    }
+
+    write(folder.path(), "good.yaml", "# domain: api\n");
+    std::fs::remove_file(folder.path().join("keys.yaml")).unwrap();
+    for name in ["api", "d"] {
+        let is_removal = |line: &str| {
+            line.contains("a domain is removed") && line.contains(&format!("\"{name}\""))
+        };
+        within(5, "the removal is logged", async || {
+            server.process.output().lines().any(is_removal)
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn describe_and_explain_show_which_limits_bind_a_call_without_an_amount() {
+    let policy = "domain: api\nlimits:
+- { name: settled, per: tenant, window: 10/h, counts: tokens }
+- { name: unsettled, per: tenant, window: 10/h, counts: tokens, settle: false }
+- { name: slots, per: tenant, concurrent: 10, counts: tokens }";
+    let server = Weir::start(policy, &[]);
+    let file = server.process.folder.path().join("policy.yaml");
+    let (_, markdown) = weir(&["describe", file.to_str().unwrap()]);
+    for row in [
+        "| settled | tokens | tenant | all |",
+        "| unsettled | tokens | tenant | all (some calls) |",
+        "| slots | tokens | tenant | all (some calls) |",
+    ] {
+        assert!(markdown.contains(row), "{markdown}");
+    }
+
+    let client = Client::of(&server);
+    client.check("tenant=a tokens=10").await;
+    assert_eq!(client.check("tenant=a").await.refusal().2, "settled");
+    let admin = format!("--admin={}", server.admin);
+    let told = words(&weir(&["explain", &admin, "tenant=a"]).1);
+    for part in [
+        "enforce 0 0 Limits that do not",
+        "unsettled the call has no `tokens`",
+        "slots the call has no `tokens`",
+    ] {
+        assert!(told.contains(part), "{told}");
+    }
 }
 
 #[tokio::test]

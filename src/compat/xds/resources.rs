@@ -31,7 +31,7 @@ fn add(builder: &mut RulesetBuilder, config: &RateLimitConfig) -> Result<(), Str
     let document = json!({ "domain": config.domain, "descriptors": descriptors });
     let raw = serde_json::from_value(document).map_err(|error| error.to_string())?;
     builder
-        .add_descriptors(config.domain.clone(), raw)
+        .add_descriptors(config.domain.clone(), config.name.clone(), raw)
         .map_err(|problem| problem.to_string())
 }
 

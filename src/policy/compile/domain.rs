@@ -9,7 +9,7 @@ use super::fit::MaxRouteCost;
 use super::limits::LimitCompiler;
 use super::names::checked_name;
 use super::raw::RawDomain;
-use super::{captures, reach, routes, warnings};
+use super::{captures, reach, routes, slips, warnings};
 use crate::policy::address::{Networks, parse_range};
 use crate::policy::allowance::Kind;
 use crate::policy::condition::Conditions;
@@ -98,6 +98,7 @@ pub fn compile(
 
     reach::check(&domain)?;
     warnings.extend(warnings::find(&domain, &declared, &matchings));
+    warnings.extend(slips::find(document));
     Ok((domain, warnings))
 }
 

@@ -5,7 +5,8 @@
 //! tests, and `names` says what a name may be. `captures` decides which attributes a path supplies.
 //!
 //! What can never work is an error: `reach` finds limits that no call can meet, and `fit` finds
-//! costs that no limit has room for. What can work but is probably a slip is found by `warnings`.
+//! costs that no limit has room for. What can work but is probably a slip is found by `warnings`,
+//! and in the spelling of a value by `slips`.
 
 mod attributes;
 mod captures;
@@ -19,6 +20,7 @@ mod names;
 mod raw;
 mod reach;
 mod routes;
+mod slips;
 mod warnings;
 
 pub(super) use domain::compile;

@@ -42,6 +42,10 @@ pub fn find(domain: &Domain, declared: &Declared, matchings: &[Matching]) -> Vec
     warnings.extend(misspelt_declarations(domain, declared, &vocabulary));
     warnings.extend(unusual_methods(domain, matchings));
     warnings.extend(early_statuses(domain));
+    warnings.extend(queries_in_paths(domain));
+    if domain.limits().next().is_none() {
+        warnings.push(Problem::no_limits(&domain.name));
+    }
     warnings
 }
 
@@ -235,6 +239,23 @@ fn early_statuses(domain: &Domain) -> Vec<Problem> {
         if id == AttributeId::STATUS && !matches!(place, Place::Limit(_, "outcome")) {
             let cause = "a call has no `status` until its finish; to count by the response, write \
                 `outcome: { status: 401 }`";
+            warnings.push(place.warn(cause.into()));
+        }
+    }
+    warnings
+}
+
+/// A path loses its query, and has a `?` only where the caller wrote `%3F`.
+fn queries_in_paths(domain: &Domain) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    for (place, conditions) in all_conditions(domain) {
+        let tests = conditions
+            .tests()
+            .filter(|test| test.attribute == AttributeId::PATH);
+        let mut patterns = tests.flat_map(|test| &test.patterns);
+        if patterns.any(|pattern| pattern.outline.looks_for_a_query) {
+            let cause = "a path is matched without its query, so this `regex` never sees one; send \
+                the parameter as an attribute, and test that";
             warnings.push(place.warn(cause.into()));
         }
     }

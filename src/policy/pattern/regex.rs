@@ -67,7 +67,7 @@ impl PatternCompiler {
         }
 
         let mut expression = parse(text, case)?;
-        let outline = Outline::of(&expression);
+        let outline = Outline::of(text, &expression);
         let alphabet = Alphabet::of(&expression).map(|alphabet| self.share(alphabet));
         if let Some(alphabet) = &alphabet {
             expression = alphabet.shrink(expression);

@@ -5,7 +5,7 @@
 //! `deserialize` reads a node into a Rust type, with the loose forms of `scalar`. Whoever finds a
 //! mistake returns a `problem`, which has the keys that lead to it. The tree then gives its
 //! position, and it becomes the `error` that users see. `suggest` words the advice for a misspelt
-//! name.
+//! name, and `syntax` that for broken YAML.
 
 mod budget;
 mod deserialize;
@@ -17,6 +17,7 @@ mod problem;
 mod scalar;
 mod source;
 mod suggest;
+mod syntax;
 
 pub(crate) use budget::Budget;
 pub(crate) use deserialize::deserialize;

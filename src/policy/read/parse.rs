@@ -5,37 +5,22 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
-use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
 use super::budget::{Budget, MAX_DEPTH, Size};
 use super::error::PolicyError;
 use super::node::{Entry, Node, Position, Value};
+use super::syntax::{SyntaxError, is_odd_space, odd_space_cause, position_of, too_deep};
 
 /// The parser's id for a node that has no anchor.
 const NO_ANCHOR: usize = 0;
 
 const MERGE_KEY: &str = "<<";
 
-struct SyntaxError {
-    position: Position,
-    cause: String,
-}
-
-impl From<ScanError> for SyntaxError {
-    fn from(error: ScanError) -> Self {
-        let cause = match error.kind() {
-            // The parser reads ahead in a line, so it can meet its own, higher bound first.
-            ErrorKind::RecursionLimitExceeded => too_deep(),
-            _ => error.info(),
-        };
-        let position = position_of(error.marker());
-        Self { position, cause }
-    }
-}
-
 /// The documents of a text, read one at a time so that only one tree is in memory.
 pub struct Documents<'t> {
     file: &'t Path,
+    text: &'t str,
     events: Parser<'t, StrInput<'t>>,
     anchors: HashMap<usize, (Node<'t>, Size)>,
     /// The lists and maps that have begun and not ended, outermost first.
@@ -62,6 +47,7 @@ impl<'t> Documents<'t> {
     pub(super) fn of(file: &'t Path, text: &'t str) -> Self {
         Self {
             file,
+            text,
             events: Parser::new_from_str(text),
             anchors: HashMap::default(),
             open: Vec::new(),
@@ -81,7 +67,7 @@ impl<'t> Documents<'t> {
 
     fn next_root(&mut self, budget: &mut Budget) -> Result<Option<Node<'t>>, SyntaxError> {
         while let Some(parsed) = self.events.next() {
-            let (event, span) = parsed?;
+            let (event, span) = parsed.map_err(|error| SyntaxError::explain(&error, self.text))?;
             let Some((node, size)) = self.take(event, position_of(&span.start), budget)? else {
                 continue;
             };
@@ -114,7 +100,7 @@ impl<'t> Documents<'t> {
                 let size = Size::of_scalar(&value);
                 budget.charge(size).map_err(located)?;
                 if style.is_plain() {
-                    self.refuse_no_break_space(&value).map_err(located)?;
+                    self.refuse_odd_space(&value).map_err(located)?;
                 }
                 let value = scalar(value, &style, tag.as_deref());
                 Ok(Some(self.complete(position, value, size, anchor_id)))
@@ -207,14 +193,20 @@ impl<'t> Documents<'t> {
         Ok((Node { position, value }, *size))
     }
 
-    /// Text that was copied from a web page often has these. They look like the spaces that give
-    /// YAML its structure, but become part of a key or a value.
-    fn refuse_no_break_space(&self, plain: &str) -> Result<(), String> {
+    /// Refuses an odd space that indents a key, or follows a `-` or a `:`.
+    fn refuse_odd_space(&self, plain: &str) -> Result<(), String> {
+        if plain.is_ascii() {
+            return Ok(());
+        }
         let parent = self.open.last().map(|parent| &parent.children);
         let is_key = matches!(parent, Some(Children::Map { key: None, .. }));
-        let is_indented = is_key && plain.starts_with('\u{a0}');
-        if is_indented || plain.starts_with("-\u{a0}") || plain.contains(":\u{a0}") {
-            return Err("this has a no-break space (U+00A0); write an ordinary space".into());
+        for (index, character) in plain.char_indices() {
+            let before = &plain[..index];
+            let is_indentation = is_key && before.is_empty();
+            let follows_indicator = before == "-" || before.ends_with(':');
+            if is_odd_space(character) && (is_indentation || follows_indicator) {
+                return Err(odd_space_cause(character));
+            }
         }
         Ok(())
     }
@@ -236,17 +228,6 @@ impl<'t> Children<'t> {
                 None => *key = Some(node),
             },
         }
-    }
-}
-
-fn too_deep() -> String {
-    format!("lists and maps nest more than {MAX_DEPTH} deep")
-}
-
-fn position_of(marker: &Marker) -> Position {
-    Position {
-        line: u32::try_from(marker.line()).unwrap_or(u32::MAX),
-        column: u32::try_from(marker.col() + 1).unwrap_or(u32::MAX),
     }
 }
 
@@ -389,6 +370,82 @@ mod tests {
             assert_eq!(error.line, Some(line), "{text}");
             assert_eq!(error.column, Some(column), "{text}");
             assert!(error.cause.contains(cause), "{error:?}");
+        }
+    }
+
+    const LINES: [&str; 9] = [
+        "domain: api",
+        "limits:",
+        "  - name: a",
+        "    rate: 5/s",
+        "    reason: 'slow'",
+        "    per: [tenant]",
+        "    when:",
+        "      tier: free",
+        "  - name: b",
+    ];
+
+    /// The error for `LINES` with one of them replaced. A blank line comes before it.
+    fn refusal_with(index: usize, line: &str, line_break: &str) -> PolicyError {
+        let mut lines = LINES.to_vec();
+        lines.splice(index..=index, ["", line]);
+        refusal(&lines.join(line_break))
+    }
+
+    #[test]
+    fn a_tab_that_indents_is_reported_where_it_is() {
+        for (index, line) in LINES.iter().enumerate().skip(2) {
+            for spaces in ["", "  ", "    "] {
+                for line_break in ["\n", "\r\n", "\r"] {
+                    let line = format!("{spaces}\t{}", line.trim_start());
+                    let error = refusal_with(index, &line, line_break);
+                    assert!(error.cause.starts_with("a tab indents"), "{line}: {error}");
+                    assert_eq!(error.line, Some(index + 2), "{line}");
+                    assert_eq!(error.column, Some(spaces.len() + 1), "{line}");
+                }
+            }
+        }
+        let json = refusal("{\n\t\"a\": \"b\"\n\t\"c\": 1\n}");
+        assert!(!json.cause.contains("tab"), "{json}");
+    }
+
+    #[test]
+    fn an_odd_space_is_named_in_its_line() {
+        for (odd, code) in [("\u{a0}", "U+00A0"), ("\u{2003}", "U+2003")] {
+            for (index, line) in LINES.iter().enumerate() {
+                let changed = [
+                    line.replace(": ", &format!(":{odd}")),
+                    line.replace("- ", &format!("-{odd}")),
+                    line.replace("  ", &odd.repeat(2)),
+                ];
+                for line in changed.iter().filter(|changed| changed != line) {
+                    let error = refusal_with(index, line, "\n");
+                    assert!(error.cause.contains(code), "{line}: {error}");
+                    assert_eq!(error.line, Some(index + 2), "{line}");
+                }
+            }
+        }
+        let error = refusal(&LINES.join("\u{2028}"));
+        assert!(error.cause.contains("line break (U+2028)"), "{error}");
+    }
+
+    #[test]
+    fn text_that_needs_quotes_or_a_space_is_told_so() {
+        for (text, advice) in [
+            ("- { name: a, match: /v1/{id} }", "in quotes"),
+            ("- { match: GET /v1/{*rest}, name: a }", "in quotes"),
+            ("match: [/v1/{id}/x, /y]", "in quotes"),
+            ("a: { regex: v[0-9]+ }", "in quotes"),
+            ("a: { regex: [a-z]+ }", "in quotes"),
+            ("regex: [a-z]+", "in quotes"),
+            ("value: *", "in quotes"),
+            ("value: *.example.com", "in quotes"),
+            ("reason: slow: down", "in quotes"),
+            ("name: a\nrate:5/s\nburst: 9", "a space after the colon"),
+            ("a: 'b'# c", "a space before its `#`"),
+        ] {
+            let error = refusal(text);
+            assert!(error.cause.contains(advice), "{text}: {error}");
         }
     }
 

@@ -37,8 +37,15 @@ impl Problem {
         }
     }
 
-    pub fn defined_twice(domain: &str) -> Self {
-        Self::new(format!("domain `{domain}` is defined twice")).at("domain")
+    pub fn defined_twice(domain: &str, first_place: &str) -> Self {
+        let cause = format!("domain `{domain}` is defined twice, here and in {first_place}");
+        Self::new(cause).at("domain")
+    }
+
+    /// This is only a warning, since a domain may be meant to have none.
+    pub fn no_limits(domain: &str) -> Self {
+        let cause = format!("`{domain}` has no limits here; was the file cut short?");
+        Self::new(cause).at("domain")
     }
 
     /// Adds a step to the front of the path.

@@ -103,10 +103,10 @@ impl<'de, T: Loose<'de>> Visitor<'de> for LooseVisitor<T> {
     }
 
     /// Decimals are refused, since `1.10` and `1.1` are one number but two different texts.
-    fn visit_f64<E: Error>(self, number: f64) -> Result<T, E> {
-        Err(E::custom(format!(
-            "{number:?} is a decimal; write a whole number, or put text in quotes"
-        )))
+    fn visit_f64<E: Error>(self, _: f64) -> Result<T, E> {
+        Err(E::custom(
+            "this is a decimal; write a whole number, or put text in quotes",
+        ))
     }
 
     fn visit_unit<E: Error>(self) -> Result<T, E> {

@@ -168,14 +168,18 @@ impl<'a> Attempt<'a> {
         if source.text.trim().is_empty() && self.gave_a_domain(&source.path) {
             let cause = "no policy here; to remove its domains, delete the file";
             self.add_obscure(source, &PolicyError::about(&source.path, cause));
+            return;
         }
-        let Ok(()) = for_each_domain(source, |found| {
+        let Ok(warning) = for_each_domain(source, |found| {
             match found {
                 Ok(document) => self.add_document(source, document),
                 Err(error) => self.add_obscure(source, &error),
             }
             Ok::<(), Infallible>(())
         });
+        if let Some(warning) = warning {
+            self.builder.warn_of_file(warning);
+        }
     }
 
     fn add_obscure(&mut self, source: &'a Source, error: &PolicyError) {

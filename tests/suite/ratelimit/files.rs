@@ -144,6 +144,16 @@ fn what_it_rejects_is_rejected_with_the_line() {
 }
 
 #[test]
+fn a_misspelt_descriptors_key_is_offered_its_spelling() {
+    let text = CLEAN.replace("descriptors", "descriptor");
+    let error = Ruleset::parse(&text, Default::default()).unwrap_err();
+    assert!(
+        error.cause.ends_with("did you mean `descriptors`?"),
+        "{error}"
+    );
+}
+
+#[test]
 fn both_dialects_share_a_folder_and_domains_can_merge() {
     let folder = TempDir::new().unwrap();
     write(folder.path(), "old rules.yml", CLEAN);
@@ -155,7 +165,8 @@ fn both_dialects_share_a_folder_and_domains_can_merge() {
 
     write(folder.path(), "more.yaml", &CLEAN.replace("user", "team"));
     let (_, output) = weir(&["check", path]);
-    assert!(output.contains("domain `api` is defined twice"), "{output}");
+    let twice = format!("domain `api` is defined twice, here and in {path}/more.yaml:");
+    assert!(output.contains(&twice), "{output}");
     let (_, output) = weir(&["check", "--merge-domains", path]);
     assert!(output.contains("api has 2 rules"), "{output}");
 

@@ -210,7 +210,7 @@ fn a_domain_that_is_defined_twice_is_kept_until_it_has_moved() {
                 .failure
                 .as_ref()
                 .unwrap()
-                .contains("`a` is defined twice")
+                .contains("`a` is defined twice, here and in a.yaml:1")
         );
         folder.delete("a.yaml");
         folder.write("b.yaml", "a=5 b=3");
@@ -264,5 +264,16 @@ fn a_start_takes_all_or_names_every_mistake() {
             mistakes.contains("c.yaml:2") && mistakes.contains("d.yaml:3"),
             "{mistakes}"
         );
+    }
+}
+
+#[test]
+fn a_kept_domain_is_not_said_to_have_no_limits() {
+    for text in ["", "domain: a\n"] {
+        let mut folder = Folder::new(Dialect::Weir, Default::default());
+        folder.write_text("a.yaml", text);
+        folder.write("b.yaml", "b=3");
+        assert_eq!(folder.reload(), "a=1 b=3 !");
+        assert_eq!(folder.rules.policy.warnings().count(), 0);
     }
 }
