@@ -36,45 +36,56 @@ pub fn allowance(raw: &RawLimit) -> Result<Allowance, Problem> {
         burst: raw.burst,
         overage: raw.overage,
     })?;
-    let kind = blank_kind(raw)?;
-    let count = match kind {
-        Kind::Utilisation => u64::from(Share::ALL.0),
-        _ => 0,
-    };
-    let blank = Allowance { count, kind };
+    let blank = blank_allowance(raw)?;
     let allowance = blank.adjusted(&figures).at(blank.key())?;
     refuse_misplaced_keys(raw, allowance.key())?;
     Ok(allowance)
 }
 
-fn blank_kind(raw: &RawLimit) -> Result<Kind, Problem> {
-    if raw.deny.0 && raw.utilisation.0 {
-        Err(Problem::new("a limit is either `deny` or `utilisation`"))
-    } else if raw.deny.0 {
-        Ok(Kind::Deny)
-    } else if raw.utilisation.0 {
-        Ok(Kind::Utilisation)
-    } else if raw.rate.is_some() {
-        Ok(Kind::Rate {
-            period: 0,
-            burst: 0,
-        })
-    } else if raw.window.is_some() {
-        let style = raw.style.unwrap_or_default();
-        Ok(Kind::Window { length: 0, style })
-    } else if raw.quota.is_some() {
-        Ok(Kind::Quota {
-            cycle: Cycle::Day,
-            overage: 0,
-            overage_share: 0,
-        })
-    } else if raw.concurrent.is_some() {
-        let hold = raw.hold.map_or(DEFAULT_HOLD, |span| span.0);
-        Ok(Kind::Concurrent { hold })
-    } else {
-        Err(Problem::new(
-            "a limit needs one of `rate`, `window`, `quota`, `concurrent`, `utilisation` and `deny`",
-        ))
+/// The allowance of the one kind whose key the limit has, still without the limit's figures.
+fn blank_allowance(raw: &RawLimit) -> Result<Allowance, Problem> {
+    let rate = Kind::Rate {
+        period: 0,
+        burst: 0,
+    };
+    let window = Kind::Window {
+        length: 0,
+        style: raw.style.unwrap_or_default(),
+    };
+    let quota = Kind::Quota {
+        cycle: Cycle::Day,
+        overage: 0,
+        overage_share: 0,
+    };
+    let concurrent = Kind::Concurrent {
+        hold: raw.hold.map_or(DEFAULT_HOLD, |span| span.0),
+    };
+    // Every kind, with whether the limit has its key, and its count unless the figures give one.
+    let kinds = [
+        (raw.rate.is_some(), rate, 0),
+        (raw.window.is_some(), window, 0),
+        (raw.quota.is_some(), quota, 0),
+        (raw.concurrent.is_some(), concurrent, 0),
+        (raw.utilisation.0, Kind::Utilisation, Share::ALL.0.into()),
+        (raw.deny.0, Kind::Deny, 0),
+    ];
+    let kinds = kinds.map(|(has_key, kind, count)| (has_key, Allowance { count, kind }));
+
+    let mut written = kinds.iter().filter(|(has_key, _)| *has_key);
+    match (written.next(), written.next()) {
+        (Some((_, blank)), None) => Ok(*blank),
+        (Some((_, first)), Some((_, second))) => Err(Problem::new(format!(
+            "a limit is either `{}` or `{}`; write two limits for both",
+            first.key(),
+            second.key()
+        ))),
+        (None, _) => {
+            let [others @ .., last] = kinds.map(|(_, blank)| blank.key());
+            let others = others.join("`, `");
+            Err(Problem::new(format!(
+                "a limit needs one of `{others}` and `{last}`"
+            )))
+        }
     }
 }
 

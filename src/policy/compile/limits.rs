@@ -179,11 +179,20 @@ fn attribute_ids(scope: &mut Scope, names: &[Scalar]) -> Result<Vec<AttributeId>
     Ok(ids)
 }
 
+fn default_unit(kind: Kind) -> Unit {
+    match kind {
+        Kind::Concurrent { .. } => Unit::Requests,
+        Kind::Rate { .. } | Kind::Window { .. } | Kind::Quota { .. } => Unit::Cost,
+        // These count nothing.
+        Kind::Utilisation | Kind::Deny => Unit::Cost,
+    }
+}
+
 fn unit(scope: &mut Scope, counts: Option<&str>, kind: Kind) -> Result<Unit, String> {
     const UNITS: [&str; 2] = ["cost", "requests"];
     let name = match counts {
-        None if matches!(kind, Kind::Concurrent { .. }) => return Ok(Unit::Requests),
-        None | Some("cost") => return Ok(Unit::Cost),
+        None => return Ok(default_unit(kind)),
+        Some("cost") => return Ok(Unit::Cost),
         Some("requests") => return Ok(Unit::Requests),
         Some(name) => name,
     };
@@ -249,6 +258,11 @@ fn earn(domain: &Domain, limit: &Limit, raw: RawEarn) -> Result<Earn, Problem> {
     if !is_other_quota || !(is_within_tenant || source.per == limit.per) {
         let cause = "an allowance is earned from another `quota` limit with the same `per`, or a \
             part of it with `tenant`";
+        return Err(Problem::new(cause).at("from"));
+    }
+    if source.is_observed() && !limit.is_observed() {
+        let cause = "an enforced limit cannot earn from an observed one, which callers must never \
+            notice; observe both, or enforce both";
         return Err(Problem::new(cause).at("from"));
     }
     Ok(Earn {
