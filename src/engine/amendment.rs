@@ -91,7 +91,12 @@ impl<'p> Amendment<'p> {
                 formula = Formula::OnlyIf(light);
             }
         }
-        charges.push(charge.with_formula(formula));
+        // Light callers wait for this bucket, so no one caller may leave it deep in debt.
+        let mut for_limit = charge.with_formula(formula);
+        if self.change.adds() {
+            bound_debt(&mut for_limit, &self.applied);
+        }
+        charges.push(for_limit);
         let counter = charge.counter.companion(Role::Total);
         charges.push(Charge { counter, ..charge })
     }
@@ -106,7 +111,8 @@ impl<'p> LoweredAmendment<'p> {
 /// Whether different callers use the same count, so that one's debt would be everybody's.
 fn is_shared(limit: &Limit) -> bool {
     let names_no_caller = |id: &AttributeId| [AttributeId::ROUTE, AttributeId::PLAN].contains(id);
-    limit.capacity || limit.per.iter().all(names_no_caller)
+    let is_fair_among_tenants = limit.fair.contains(&AttributeId::TENANT);
+    limit.capacity || is_fair_among_tenants || limit.per.iter().all(names_no_caller)
 }
 
 /// Keeps the debt of a shared limit to one period. The caller's own limits owe the whole amount.
@@ -116,9 +122,9 @@ fn bound_debt(charge: &mut Charge, applied: &AppliedLimit) {
         Kind::Rate { .. } => {
             // One call can do no more than fill the bucket.
             charge.amount = charge.amount.min(charge.ceiling.max(allowance.count));
-            // Turns that callers have booked are not debt.
-            let queue = allowance.ceiling_with_delay(applied.limit.max_queue) - charge.ceiling;
-            *charge = charge.with_max_debt(Some(queue + allowance.count));
+            // Calls that wait for their turn are in the bucket too, and are no debt.
+            let waiting = allowance.ceiling_with_delay(applied.limit.max_delay) - charge.ceiling;
+            *charge = charge.with_max_debt(Some(waiting + allowance.count));
         }
         // Its count goes on weighing on the next period.
         Kind::Window {

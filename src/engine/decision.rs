@@ -31,8 +31,10 @@ pub struct Decision<'p> {
     pub ticket: Option<String>,
     /// The instant from which the waits and resets count.
     pub now: UnixTime,
-    /// Set if a quota was counted for a tenant.
-    pub tenant: Option<Vec<u8>>,
+    /// Kept only if a quota was counted or an amount will be settled, since those need it later.
+    pub(super) tenant: Option<Vec<u8>>,
+    /// The call has a tenant whose name cannot be kept: it is too long, or stands for an API key.
+    pub(super) has_unnamed_tenant: bool,
     pub(super) statuses: Vec<LimitStatus<'p>>,
     /// Every limit that applies, whether it counts, refuses or is unlimited for this caller.
     pub(super) applied: SmallVec<[&'p Limit; 8]>,
@@ -62,6 +64,8 @@ impl<'p> Decision<'p> {
 
     /// Takes in the decision of the observed limits, so that one ticket finishes both.
     pub fn add_observed(&mut self, observed: Self) {
+        self.tenant = self.tenant.take().or(observed.tenant);
+        self.has_unnamed_tenant |= observed.has_unnamed_tenant;
         match observed.refusal {
             Some(refusal) => self.would_refuse = Some(refusal.into()),
             None => self.statuses.extend(observed.statuses),

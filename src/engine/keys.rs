@@ -1,8 +1,8 @@
 //! Makes the key and picks the meter for every count of a limit.
 //!
 //! A key is a keyed digest of the limit, a *shape* number and the caller's values. Each way of
-//! laying out a record has its own shape, so a limit whose kind is changed by a reload gets new
-//! keys and starts from zero. Other records of the limit are companions of these; see
+//! laying out a record has its own shape, so a limit whose meter is changed by a reload gets
+//! new keys and starts from zero. Other records of the limit are companions of these; see
 //! [`Counter::companion`]. All of this is part of the stored format.
 
 use crc::{CRC_16_ARC, Crc, Table};
@@ -24,13 +24,13 @@ pub enum Scope {
 }
 
 /// The shapes that are not a window's length. A length is at least 1,000, so none can be equal.
-mod shape {
-    pub const SHARERS_SLOTS: u64 = 0;
-    pub const RATE: u64 = 1;
-    pub const SLOTS: u64 = 2;
-    pub const MARK: u64 = 3;
-    pub const SLIDING: u64 = 4;
-    pub const SHARERS_RATE: u64 = 5;
+enum Shape {
+    SharersSlots = 0,
+    Rate = 1,
+    Slots = 2,
+    Mark = 3,
+    Sliding = 4,
+    SharersRate = 5,
 }
 
 pub fn counter(
@@ -57,6 +57,18 @@ pub fn digest_input(
     digest(context, caller, limit, shape, Scope::Limit).input
 }
 
+/// The meter that reads a counter under the `new` allowance, if that still uses the `old` one's key.
+pub fn meter_after_change(
+    context: Context,
+    caller: &Caller,
+    old: Allowance,
+    new: Allowance,
+) -> Option<Meter> {
+    let (old_shape, _) = shape_and_meter(context, caller, old, Scope::Limit);
+    let (new_shape, meter) = shape_and_meter(context, caller, new, Scope::Limit);
+    (new_shape == old_shape).then_some(meter)
+}
+
 fn shape_and_meter(
     context: Context,
     caller: &Caller,
@@ -66,25 +78,25 @@ fn shape_and_meter(
     let count = allowance.count;
     match allowance.kind {
         Kind::Rate { period, .. } => match scope {
-            Scope::Limit => (shape::RATE, Meter::Bucket { count, period }),
-            Scope::Sharer => (shape::SHARERS_RATE, Meter::Bucket { count, period }),
+            Scope::Limit => (Shape::Rate as u64, Meter::Bucket { count, period }),
+            Scope::Sharer => (Shape::SharersRate as u64, Meter::Bucket { count, period }),
         },
         Kind::Concurrent { hold } => match scope {
-            Scope::Limit => (shape::SLOTS, Meter::Slots { hold }),
-            Scope::Sharer => (shape::SHARERS_SLOTS, Meter::Slots { hold }),
+            Scope::Limit => (Shape::Slots as u64, Meter::Slots { hold }),
+            Scope::Sharer => (Shape::SharersSlots as u64, Meter::Slots { hold }),
         },
         // A report says how long it holds. This meter only ever reads it.
-        Kind::Utilisation | Kind::Deny => (shape::MARK, Meter::Mark { length: SECOND }),
+        Kind::Utilisation | Kind::Deny => (Shape::Mark as u64, Meter::Mark { length: SECOND }),
         // A count for periods of one length means nothing for another, so the length is the shape.
         Kind::Window { length, style } => match style {
-            WindowStyle::Sliding => (shape::SLIDING, Meter::Sliding { length }),
+            WindowStyle::Sliding => (Shape::Sliding as u64, Meter::Sliding { length }),
             WindowStyle::Fixed => (length, Meter::Fixed { length }),
             WindowStyle::Weighted => (length, Meter::Weighted { length }),
         },
         Kind::Quota {
             cycle: Cycle::Rolling(length),
             ..
-        } => (shape::SLIDING, Meter::Sliding { length }),
+        } => (Shape::Sliding as u64, Meter::Sliding { length }),
         Kind::Quota { cycle, .. } => {
             let length = allowance.period().unwrap_or(SECOND);
             let meter = match caller.calendar.bounds(cycle, context.now.unix()) {

@@ -20,10 +20,11 @@
 //!
 //! # Adding a kind of limit
 //!
-//! Add a variant to [`Kind`](crate::policy::Kind), last, since tickets hold it. The compiler then
-//! points at each choice to make. In `keys`, give the kind a shape number of its own and pick its
-//! meter. If "the amount must fit under a ceiling" describes it, it needs no new gate, and nothing
-//! in the store.
+//! Add a variant to [`Kind`](crate::policy::Kind), last, since tickets hold it. Add its key to the
+//! list of kinds in `policy/compile/kinds.rs`, and there too say which other keys go with it. The
+//! compiler then points at each remaining choice. In `keys`, give the kind a shape of its own and
+//! pick its meter. If "the amount must fit under a ceiling" describes it, it needs no new gate, and
+//! nothing in the store.
 
 mod amendment;
 mod attributes;

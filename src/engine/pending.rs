@@ -64,7 +64,8 @@ impl PendingDecision<'_> {
         };
     }
 
-    /// Completes the decision of a call whose operation failed, on a route that fails closed.
+    /// Completes the decision of a call whose operation has no outcome: its route fails closed, or
+    /// the fallback is full.
     pub fn fail_closed(&mut self) {
         self.decision.degraded = true;
         self.decision.refusal = Some(Refusal::store_failure());

@@ -269,8 +269,14 @@ impl<'p: 'a, 'a> Builder<'_, 'p, 'a, '_> {
             }
         };
         self.limits.push(lowered);
-        if is_quota {
-            self.note_quota(&applied);
+        if is_quota && context.secret_is_provisional {
+            // Use of a quota is made up for after an outage, so its key must be found again then.
+            let input = keys::digest_input(context, caller, limit, allowance);
+            self.charges
+                .note_provisional_key(applied.counter.key, input);
+        }
+        if is_quota || demand.is_settled {
+            self.keep_tenant();
         }
         Ok(())
     }
@@ -285,19 +291,14 @@ impl<'p: 'a, 'a> Builder<'_, 'p, 'a, '_> {
         LoweredLimit::Amendment(amendment.lower(&mut self.charges))
     }
 
-    /// Keeps what billing needs: the tenant for reports, and a way to find the count after an outage.
-    fn note_quota(&mut self, applied: &AppliedLimit) {
-        let caller = self.caller;
-        if self.context.secret_is_provisional {
-            let input = keys::digest_input(self.context, caller, applied.limit, applied.allowance);
-            let key = applied.counter.key;
-            self.charges.note_provisional_key(key, input);
-        }
-        let is_for_tenant = applied.limit.per.contains(&AttributeId::TENANT);
-        if is_for_tenant && self.decision.tenant.is_none() && caller.key != KeyStatus::Presumed {
-            let tenant = caller.attributes.get(AttributeId::TENANT);
-            let reported = tenant.filter(|name| name.len() <= LONGEST_REPORTED_TENANT);
-            self.decision.tenant = reported.map(Vec::from);
+    fn keep_tenant(&mut self) {
+        let Some(name) = self.caller.attributes.get(AttributeId::TENANT) else {
+            return;
+        };
+        if self.caller.key == KeyStatus::Presumed || name.len() > LONGEST_REPORTED_TENANT {
+            self.decision.has_unnamed_tenant = true;
+        } else if self.decision.tenant.is_none() {
+            self.decision.tenant = Some(name.to_vec());
         }
     }
 }

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use super::amendment::{Amendment, Change, LoweredAmendment};
 use super::attributes::Attributes;
+use super::caller::Caller;
 use super::context::Context;
 use super::decision::Decision;
 use super::gate::start_block_unless;
+use super::keys;
 use super::request::Request;
 use super::status::AppliedLimit;
 use super::ticket::{Item, Ticket};
-use crate::policy::{AttributeId, Conditions, Domain, Limit, Unit};
-use crate::store::{Action, Charge, Charges, ClaimKind, Operation, Outcome, Role};
-use crate::time::{DAY, HOUR, Micros, StoreTime};
+use crate::policy::{AttributeId, Conditions, Domain, Kind, Limit, Unit};
+use crate::store::{Action, Charge, Charges, ClaimKind, Counter, Meter, Operation, Outcome, Role};
+use crate::time::{Micros, StoreTime};
 
 /// A settlement that waits for the store.
 pub struct PendingSettlement<'p> {
@@ -41,30 +43,30 @@ pub fn prepare_finish<'p>(
     report: &Request<'_>,
 ) -> PendingSettlement<'p> {
     let decision = decision_for(context, ticket);
-    let mut charges = slot_charges(ticket, |at| Action::TakeBack { at });
+    let mut charges = slot_charges(decision.domain, ticket, |at| Action::TakeBack { at });
     let mut amendments = Vec::new();
     let mut ignored = Vec::new();
     let mut has_excess = false;
-    let mut late_window = 0;
-    if let Some(domain) = decision.domain {
+    let mut estimates = ticket.items().filter(is_estimate).peekable();
+    if let Some(domain) = decision.domain.filter(|_| estimates.peek().is_some()) {
         let mut report = Report::read(domain, report);
-        for item in ticket.items().filter(|item| !item.counter.meter.is_slots()) {
+        let caller = caller_now(context, domain, ticket);
+        for mut item in estimates {
             // If the limit has left the policy, its count no longer matters.
             let Some(limit) = domain.limit_named(item.limit) else {
                 continue;
             };
             let actual = report.actual_amount(limit).unwrap_or(item.amount);
             has_excess |= actual > item.amount;
-            late_window = late_window.max(late_window_for(limit.unit));
+            if let Some(caller) = &caller {
+                bring_up_to_date(&mut item, context, caller, limit, actual);
+            }
             amendments.push(settle_item(limit, &item, actual, &mut charges));
         }
         let name = |id: &AttributeId| domain.schema.name(*id).into_owned();
         ignored = report.ignored.iter().map(name).collect();
     }
-    let kind = ClaimKind::Finish {
-        has_excess,
-        late_window,
-    };
+    let kind = ClaimKind::Finish { has_excess };
     let claim = ticket.claim(context.secret, kind);
     PendingSettlement {
         operation: Arc::new(Operation::Settlement { charges, claim }),
@@ -76,28 +78,79 @@ pub fn prepare_finish<'p>(
 
 /// Holds the ticket's slots, and keeps the ticket open, for as long again.
 pub fn prepare_renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> PendingSettlement<'p> {
-    let charges = slot_charges(ticket, |at| Action::Renew { at });
-    // It must come before the first slot lapses, since somebody else may then have that.
-    let holds = ticket.items().filter_map(|item| item.counter.meter.hold());
+    let decision = decision_for(context, ticket);
+    let mut charges = slot_charges(decision.domain, ticket, |at| Action::Renew { at });
+    // Each shard of a cluster has its own lease, so the renewal must reach all that the finish will.
+    for item in ticket.items().filter(is_estimate) {
+        charges.push(Charge::read(item.counter));
+    }
+    // It must come before the first slot lapses, since somebody else may then have that. A slot of
+    // an observed limit keeps nobody out, so its lapse must not cost the call the others.
+    let is_observed = |item: &Item| {
+        let limit = decision
+            .domain
+            .and_then(|domain| domain.limit_named(item.limit));
+        limit.is_some_and(Limit::is_observed)
+    };
+    let enforced = ticket.items().filter(|item| !is_observed(item));
+    let holds = enforced.filter_map(|item| item.counter.meter.hold());
     let within = holds.min().unwrap_or(ticket.life());
     let claim = ticket.claim(context.secret, ClaimKind::Renew { within });
     PendingSettlement {
         operation: Arc::new(Operation::Settlement { charges, claim }),
         ignored: Vec::new(),
-        decision: decision_for(context, ticket),
+        decision,
         amendments: Vec::new(),
     }
 }
 
-/// How long after its ticket's life a finish can still charge what exceeds the estimate.
+fn is_estimate(item: &Item) -> bool {
+    !item.counter.meter.is_slots()
+}
+
+/// The ticket's caller, on the terms that hold now.
+fn caller_now<'p: 'a, 'a>(
+    context: Context<'p, 'a>,
+    domain: &'p Domain,
+    ticket: &'a Ticket,
+) -> Option<Caller<'p, 'a>> {
+    if !ticket.names_caller() {
+        return None;
+    }
+    let tenant = ticket.tenant().unwrap_or_default();
+    let plan = ticket.named_plan().unwrap_or_default().as_bytes();
+    let request = Request::with(&domain.name, [("tenant", tenant), ("plan", plan)]);
+    Caller::identify(context, domain, &request).ok()
+}
+
+/// Gives an item the figures that hold now, if a reload, a plan or an override has changed them.
 ///
-/// The store remembers for this long that the ticket was finished. Calls that send a `cost` can be
-/// very many and are brief, so they get less than calls that count something such as tokens.
-fn late_window_for(unit: Unit) -> Micros {
-    match unit {
-        Unit::Attribute(_) => DAY,
-        Unit::Cost => HOUR,
-        Unit::Requests => 0,
+/// Its counter is shared with the calls that have come since. An old, shorter window would age
+/// their use out, and an old, smaller quota would bill overage that there is not.
+fn bring_up_to_date(
+    item: &mut Item,
+    context: Context,
+    caller: &Caller,
+    limit: &Limit,
+    actual: u64,
+) {
+    let allowance = caller.allowance(limit);
+    let is_quota = matches!(allowance.kind, Kind::Quota { .. });
+    if allowance == item.allowance || (allowance.is_unlimited() && !is_quota) {
+        return;
+    }
+    let Some(meter) = keys::meter_after_change(context, caller, item.allowance, allowance) else {
+        return;
+    };
+    // A calendar's periods stay those of the check, to which the call is billed.
+    if !matches!(meter, Meter::Calendar { .. }) {
+        item.counter.meter = meter;
+        item.sharer = item.sharer.map(|sharer| Counter { meter, ..sharer });
+    }
+    // What is returned comes out of the overage that the estimate was counted as. An earned
+    // allowance is known only from the check.
+    if actual >= item.amount && limit.earn.is_none() {
+        item.allowance = allowance;
     }
 }
 
@@ -112,14 +165,29 @@ fn decision_for<'p>(context: Context<'p, '_>, ticket: &Ticket) -> Decision<'p> {
     }
 }
 
-/// A charge for each of the ticket's slots. They need no policy, so they outlast their limit.
-fn slot_charges(ticket: &Ticket, action: impl Fn(StoreTime) -> Action) -> Charges {
+/// A charge for each of the ticket's slots. They are freed even if their limit has left the policy.
+fn slot_charges(
+    domain: Option<&Domain>,
+    ticket: &Ticket,
+    action: impl Fn(StoreTime) -> Action,
+) -> Charges {
     let mut charges = Charges::default();
-    for item in ticket.items().filter(|item| item.counter.meter.is_slots()) {
-        for counter in [Some(item.counter), item.sharer].into_iter().flatten() {
+    for item in ticket.items().filter(|item| !is_estimate(item)) {
+        // If a reload has made the hold longer, the old one would let other calls' slots lapse.
+        let limit = domain.and_then(|domain| domain.limit_named(item.limit));
+        let meter = match limit.map(|limit| limit.allowance.kind) {
+            Some(Kind::Concurrent { hold }) => Meter::Slots { hold },
+            _ => item.counter.meter,
+        };
+        for Counter { key, .. } in [Some(item.counter), item.sharer].into_iter().flatten() {
+            let counter = Counter { key, meter };
             let action = action(item.counted_at);
-            let ceiling = item.allowance.count;
-            charges.push(Charge::new(counter, action, item.amount, ceiling));
+            charges.push(Charge::new(
+                counter,
+                action,
+                item.amount,
+                item.allowance.count,
+            ));
         }
     }
     charges

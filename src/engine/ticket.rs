@@ -1,7 +1,7 @@
 //! A signed note of what a check took, from which any replica can finish the call.
 //!
 //! A ticket holds the figures that applied at the check, so a finish needs none of the call's
-//! attributes, and is not upset by a reload. What makes it count once is its claim; see
+//! attributes, and still works after a reload. What makes it count once is its claim; see
 //! `store/claim.rs` for those cases. This is where a finish goes:
 //!
 //! | The check was counted by | The finish reaches | It is applied |
@@ -9,9 +9,9 @@
 //! | The store | Any replica | In the store |
 //! | The store for some limits, and the fallback for others | Any replica | In the store. The fallback's estimates stay |
 //! | The fallback | The same replica | In its fallback, which owes the difference to the store |
-//! | The fallback | Another replica | Nowhere: it fails, and the estimates stay |
+//! | The fallback | Another replica | Nowhere: it fails, and the estimates stay charged |
 //!
-//! The text is base64url of the postcard encoding of a [`Body`], then that of the [`Extra`]s, and
+//! The text is base64url of the postcard encoding of a [`Body`], then that of an [`Extension`], and
 //! a signature. Tickets outlive a release, so fields are never changed or reordered. What a release
 //! adds goes after all the rest, where an earlier one does not look.
 
@@ -21,10 +21,10 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::decision::Decision;
-use crate::policy::Allowance;
+use crate::policy::{Allowance, Unit};
 use crate::secret::{Purpose, Secret};
 use crate::store::{Claim, ClaimKind, Counter, Key, Meter, TICKETS_PER_LEDGER};
-use crate::time::{Micros, StoreTime};
+use crate::time::{DAY, HOUR, Micros, StoreTime};
 
 /// It is signed with the ticket, so raising it would void every ticket in flight.
 const VERSION: u64 = 1;
@@ -42,8 +42,7 @@ pub struct Serial {
 #[derive(Debug)]
 pub struct Ticket {
     body: Body,
-    /// One for each item.
-    extras: Vec<Extra>,
+    extension: Extension,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,8 +69,18 @@ struct StoredItem {
     sharer: Option<Key>,
 }
 
+/// The first release's tickets lack this, and get the default.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Extension {
+    late_window: Micros,
+    /// Whether the body's tenant and plan are all that the caller's allowances depend on.
+    names_caller: bool,
+    /// One for each item.
+    items: Vec<ItemExtension>,
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Extra {
+struct ItemExtension {
     /// Shards, and the observed limits' operation, each count at a time of their own.
     counted_after_issue: Micros,
     in_flight: Option<Micros>,
@@ -109,7 +118,10 @@ impl Ticket {
             .min()?;
 
         let mut items = Vec::new();
-        let mut extras = Vec::new();
+        let mut extension = Extension {
+            names_caller: !decision.has_unnamed_tenant,
+            ..Extension::default()
+        };
         let mut life = 0;
         for (status, unfinished) in included {
             let Counter { key, meter } = status.counter;
@@ -125,7 +137,11 @@ impl Ticket {
                 amount: status.amount,
                 sharer: unfinished.sharer,
             });
-            extras.push(Extra {
+            if !meter.is_slots() {
+                let late_window = late_window_for(status.limit.unit);
+                extension.late_window = extension.late_window.max(late_window);
+            }
+            extension.items.push(ItemExtension {
                 counted_after_issue: status.counted_at.unix().since(issued.unix()),
                 in_flight: unfinished.in_flight,
             });
@@ -140,11 +156,11 @@ impl Ticket {
             named_plan: decision.named_plan.map(|plan| plan.name.clone()),
             items,
         };
-        Some(Self { body, extras })
+        Some(Self { body, extension })
     }
 
     pub fn seal(&self, secret: Secret) -> Option<String> {
-        let content = (&self.body, &self.extras);
+        let content = (&self.body, &self.extension);
         let mut bytes = postcard::to_extend(&content, Vec::with_capacity(256)).ok()?;
         bytes.extend(signature(secret, &bytes).to_le_bytes());
         Some(URL_SAFE_NO_PAD.encode(bytes))
@@ -159,12 +175,16 @@ impl Ticket {
             return None;
         }
         let (body, rest): (Body, _) = postcard::take_from_bytes(content).ok()?;
-        let extras = if rest.is_empty() {
-            vec![Extra::default(); body.items.len()]
+        let extension = if rest.is_empty() {
+            let items = vec![ItemExtension::default(); body.items.len()];
+            Extension {
+                items,
+                ..Extension::default()
+            }
         } else {
             postcard::from_bytes(rest).ok()?
         };
-        Some(Self { body, extras })
+        Some(Self { body, extension })
     }
 
     pub fn issuer(&self) -> u64 {
@@ -188,13 +208,18 @@ impl Ticket {
         self.body.named_plan.as_deref()
     }
 
+    /// Whether [`Self::tenant`] and [`Self::named_plan`] are all that the allowances depend on.
+    pub(super) fn names_caller(&self) -> bool {
+        self.extension.names_caller
+    }
+
     pub(super) fn life(&self) -> Micros {
         self.body.life
     }
 
     pub(super) fn items(&self) -> impl Iterator<Item = Item<'_>> {
-        let items = self.body.items.iter().zip(&self.extras);
-        items.map(|(item, extra)| {
+        let items = self.body.items.iter().zip(&self.extension.items);
+        items.map(|(item, extension)| {
             let meter = item.meter;
             Item {
                 limit: &item.limit,
@@ -204,9 +229,9 @@ impl Ticket {
                     meter,
                 },
                 amount: item.amount,
-                counted_at: self.body.issued + extra.counted_after_issue,
+                counted_at: self.body.issued + extension.counted_after_issue,
                 sharer: item.sharer.map(|key| Counter { key, meter }),
-                in_flight: extra.in_flight,
+                in_flight: extension.in_flight,
             }
         })
     }
@@ -228,7 +253,20 @@ impl Ticket {
             lease: key(Purpose::Lease, number),
             issued: self.body.issued,
             life: self.body.life,
+            late_window: self.extension.late_window,
         }
+    }
+}
+
+/// How long after its ticket's life a finish can still charge what exceeds the estimate.
+///
+/// The store remembers for this long that the ticket was finished. Calls that send a `cost` can be
+/// very many and are brief, so they get less than calls that count something such as tokens.
+fn late_window_for(unit: Unit) -> Micros {
+    match unit {
+        Unit::Attribute(_) => DAY,
+        Unit::Cost => HOUR,
+        Unit::Requests => 0,
     }
 }
 

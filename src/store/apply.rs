@@ -69,7 +69,7 @@ impl Cells<'_> {
 struct Ruling {
     verdict: Verdict,
     /// The ticket's life is over, so nothing is given back.
-    is_late: bool,
+    is_past_life: bool,
     /// The ticket's slots were last taken at this time, if it was ever renewed.
     renewed: UnixTime,
 }
@@ -78,7 +78,7 @@ impl Ruling {
     fn plain(verdict: Verdict) -> Self {
         Self {
             verdict,
-            is_late: false,
+            is_past_life: false,
             renewed: UnixTime::EPOCH,
         }
     }
@@ -224,7 +224,7 @@ fn redeem(claim: &Claim, now: UnixTime, charge_count: usize, cells: &mut Cells) 
     cell.changed = true;
     Ruling {
         verdict: Verdict::Admitted,
-        is_late: now >= life_start + claim.life,
+        is_past_life: now >= life_start + claim.life,
         renewed,
     }
 }
@@ -241,7 +241,7 @@ fn level_after(charge: &Charge, now: StoreTime, cell: &mut Cell) -> u64 {
 
 /// The part of a charge's amount that lies above `mark`, for a count that is now at `level`.
 fn overage(charge: &Charge, level: u64, mark: u64) -> u64 {
-    let top = if charge.action.effect() == Effect::Lower {
+    let top = if charge.action.effect() == Effect::Decrease {
         level + charge.amount
     } else {
         level
@@ -268,7 +268,7 @@ fn is_due(charge: &Charge, position: usize, readings: &[Reading], ruling: Ruling
         | Action::Backfill { .. }
         | Action::Renew { .. }
         | Action::Replace => admitted,
-        Action::Refund | Action::TakeBack { .. } => admitted && !ruling.is_late,
+        Action::Refund | Action::TakeBack { .. } => admitted && !ruling.is_past_life,
         Action::AddIfFits => admitted && reading.fits,
         Action::Sample => reading.fits,
         Action::Follow(other) => fits(other),
@@ -390,10 +390,8 @@ mod tests {
 
     fn finish(has_excess: bool, charges: impl IntoIterator<Item = Charge>) -> Operation {
         let claim = Claim {
-            kind: ClaimKind::Finish {
-                has_excess,
-                late_window: DAY,
-            },
+            kind: ClaimKind::Finish { has_excess },
+            late_window: DAY,
             ledger: Key::new(100 << 8, 0),
             bit: 50,
             lease: Key::new(101 << 8, 0),

@@ -104,9 +104,9 @@ pub(super) enum Effect {
     /// It counts a call's use, so it is given back if the call does not pass after all.
     Use,
     /// It puts use right by adding. Nothing gives it back.
-    Raise,
+    Increase,
     /// It puts use right by taking away.
-    Lower,
+    Decrease,
     /// It records something about the call, whether or not the call passes.
     Note,
     None,
@@ -134,8 +134,8 @@ impl Action {
     pub(super) fn effect(self) -> Effect {
         match self {
             Self::Enforce | Self::Add | Self::AddIfFits => Effect::Use,
-            Self::TopUp { .. } | Self::Backfill { .. } => Effect::Raise,
-            Self::Refund | Self::TakeBack { .. } => Effect::Lower,
+            Self::TopUp { .. } | Self::Backfill { .. } => Effect::Increase,
+            Self::Refund | Self::TakeBack { .. } => Effect::Decrease,
             Self::Sample
             | Self::Follow(_)
             | Self::Block { .. }

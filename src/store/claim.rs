@@ -14,7 +14,7 @@
 //! | A finish with excess | `life` or more | Clear | `Admitted` | The bit is set, and only charges that add apply |
 //! | A finish | | Clear | `Admitted` | The bit is set, and the charges apply |
 //!
-//! A ledger is kept until no finish of a ticket in it could be anything but `Expired`.
+//! A ledger or a lease is kept until no finish of its tickets could be anything but `Expired`.
 
 use super::key::Key;
 use crate::time::{Micros, StoreTime};
@@ -30,6 +30,8 @@ pub struct Claim {
     pub lease: Key,
     pub issued: StoreTime,
     pub life: Micros,
+    /// How long after that life a finish with excess is still taken.
+    pub late_window: Micros,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +39,6 @@ pub enum ClaimKind {
     Finish {
         /// Whether it reports more than was estimated. Being slow must not make that free.
         has_excess: bool,
-        /// How long after the ticket's life such a finish is still taken.
-        late_window: Micros,
     },
     /// Keeps the ticket open, if no more than `within` has passed.
     Renew { within: Micros },
@@ -48,18 +48,15 @@ impl Claim {
     /// The age from which the claim is `Expired`.
     pub(super) fn max_age(&self) -> Micros {
         match self.kind {
-            ClaimKind::Finish { has_excess, .. } if has_excess => self.keep_for(),
-            ClaimKind::Finish { .. } => self.life,
+            ClaimKind::Finish { has_excess: true } => self.keep_for(),
+            ClaimKind::Finish { has_excess: false } => self.life,
             ClaimKind::Renew { within } => within,
         }
     }
 
     /// How long the record that the claim writes is needed.
     pub(super) fn keep_for(&self) -> Micros {
-        match self.kind {
-            ClaimKind::Finish { late_window, .. } => self.life.saturating_add(late_window),
-            ClaimKind::Renew { .. } => self.life,
-        }
+        self.life.saturating_add(self.late_window)
     }
 
     /// The same claim against the ledger and the lease of another shard.

@@ -21,7 +21,8 @@ pub enum Meter {
     Sliding { length: Micros },
     /// As `Sliding`, but on the dot while there are few holders, and renewable.
     Slots { hold: Micros },
-    /// A plain value that lapses `length` after it was last written.
+    /// A plain value that lapses `length` after it was last written. It is no amount of use, so one
+    /// that is set during an outage never reaches Redis.
     Mark { length: Micros },
 }
 

@@ -6,14 +6,8 @@ use super::counter::Meter;
 use super::key::Key;
 use super::outcome::Outcome;
 
-/// The three kinds differ in what can refuse them, and in what becomes of them when the store is
-/// slow or down:
-///
-/// | Kind | Refused by | If it arrives late | If it did not arrive | If nobody knows |
-/// |---|---|---|---|---|
-/// | `Check` | A charge that does not fit | Dropped | Dropped | Dropped |
-/// | `Settlement` | Its claim | Applied | Sent again | Sent again: the claim counts once |
-/// | `Correction` | Nothing | Applied | Sent again | Dropped |
+/// The three kinds differ in what can refuse them: a charge that does not fit, a claim, or nothing.
+/// They also differ in what becomes of them when Redis is slow or down; see `redis/reconcile.rs`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// Work whose caller waits for the answer, and that is wanted now or never: a call's check,
@@ -76,7 +70,7 @@ impl Operation {
         }
     }
 
-    /// Whether it must not be applied once its caller has stopped waiting.
+    /// Whether it is skipped, where that can still be done, once its caller has stopped waiting.
     pub(super) fn has_deadline(&self) -> bool {
         match self {
             Self::Check { .. } => true,

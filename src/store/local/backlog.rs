@@ -2,6 +2,9 @@
 //!
 //! There are two kinds. A *debt* is use that the fallback admitted, summed for each counter. A
 //! *retry* is a whole settlement or correction that did not arrive.
+//!
+//! Not all use is made up for. Slots and marks never become debts, a debt that is not a quota's is
+//! dropped after [`HICCUP`], and a full backlog takes nothing more.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -25,6 +28,9 @@ pub const HICCUP: Micros = 2 * SECOND;
 /// How long a quota's debt is sent again for, once its shard is back.
 const QUOTA_DEBT_LIFE: Micros = HOUR;
 
+/// How long the finish of an unconfirmed check is waited for.
+const UNCONFIRMED_LIFE: Micros = HOUR;
+
 pub struct Backlog {
     shards: Vec<Mutex<ShardBacklog>>,
     /// The debts and retries of all shards.
@@ -36,13 +42,23 @@ pub struct Backlog {
 struct ShardBacklog {
     debts: HashMap<Counter, Debt>,
     retries: Vec<Operation>,
+    /// Use that the fallback admitted, and that Redis may or may not have counted.
+    unconfirmed: HashMap<Counter, Unconfirmed>,
+}
+
+struct Unconfirmed {
+    amount: u64,
+    last: StoreTime,
 }
 
 struct Debt {
     /// It is negative if more was returned than used.
     amount: i128,
+    /// When the first and the last part of it were recorded.
     first: StoreTime,
     last: StoreTime,
+    /// A time in the period that it belongs to. For a finish, that can be an earlier period.
+    counted_at: StoreTime,
     class: ChargeClass,
     /// The count above which use is overage too.
     overage_mark: Option<u64>,
@@ -75,7 +91,9 @@ impl Backlog {
         let now = in_fallback.now;
         for (charge, reading) in charges.iter().zip(&in_fallback.readings) {
             let counter = charge.counter;
-            let debts = &mut self.shards[counter.key.shard()].lock().debts;
+            let ShardBacklog {
+                debts, unconfirmed, ..
+            } = &mut *self.shards[counter.key.shard()].lock();
             // Only Redis knows how much of the use was overage, so it works that out itself.
             if let Formula::Overage { of, mark } = charge.formula {
                 if let Some(debt) = debts.get_mut(&charges[of.index()].counter) {
@@ -85,8 +103,12 @@ impl Backlog {
             }
             let amount = match charge.action.effect() {
                 _ if !reading.applied || !is_owed(counter.meter) => continue,
-                Effect::Use | Effect::Raise => i128::from(reading.amount),
-                Effect::Lower => -i128::from(reading.amount),
+                Effect::Use | Effect::Increase => i128::from(reading.amount),
+                Effect::Decrease if has_left(charge, now) => continue,
+                Effect::Decrease => {
+                    let withheld = withhold(unconfirmed.get_mut(&counter), reading.amount);
+                    -i128::from(reading.amount - withheld)
+                }
                 Effect::Note | Effect::None => continue,
             };
             if !debts.contains_key(&counter) && !self.take_room(charge.class) {
@@ -96,6 +118,7 @@ impl Backlog {
                 amount: 0,
                 first: now,
                 last: now,
+                counted_at: now,
                 class: charge.class,
                 overage_mark: None,
                 max_level: None,
@@ -107,8 +130,34 @@ impl Backlog {
             }
             debt.amount += amount;
             debt.last = now;
+            debt.counted_at = match (counter.meter, charge.action.time()) {
+                (Meter::Calendar { .. }, Some(at)) => at,
+                _ => now,
+            };
             if let Some(max_debt) = charge.max_debt {
                 debt.max_level = Some(reading.ceiling + max_debt);
+            }
+        }
+    }
+
+    /// Notes a check that the fallback admitted, and whose fate in Redis nobody will ever know.
+    ///
+    /// Its finish may return a part of its estimate. If Redis never counted the estimate, that
+    /// would erase other calls' use, so this much is withheld from what is returned.
+    pub fn record_unconfirmed(&self, check: &Operation, in_fallback: &Outcome) {
+        let last = in_fallback.now;
+        for charge in check.charges().iter() {
+            let is_use = charge.action.effect() == Effect::Use && is_owed(charge.counter.meter);
+            // Only a volatile count has finishes.
+            if !is_use || !charge.is_volatile {
+                continue;
+            }
+            let unconfirmed = &mut self.shards[charge.counter.key.shard()].lock().unconfirmed;
+            if unconfirmed.len() <= self.max_size / SHARDS {
+                let blank = Unconfirmed { amount: 0, last };
+                let entry = unconfirmed.entry(charge.counter).or_insert(blank);
+                entry.amount = entry.amount.saturating_add(charge.amount);
+                entry.last = last;
             }
         }
     }
@@ -136,7 +185,14 @@ impl Backlog {
     /// settlement with a claim of its own, so it can be sent until Redis confirms it and still
     /// counts once.
     pub fn take(&self, shard: usize, secret: Secret, now: EstimatedTime) -> Vec<Operation> {
-        let ShardBacklog { debts, retries } = std::mem::take(&mut *self.shards[shard].lock());
+        let mut backlog = self.shards[shard].lock();
+        let is_recent =
+            |entry: &Unconfirmed| now.unix().since(entry.last.unix()) < UNCONFIRMED_LIFE;
+        backlog.unconfirmed.retain(|_, entry| is_recent(entry));
+        let debts = std::mem::take(&mut backlog.debts);
+        let retries = std::mem::take(&mut backlog.retries);
+        drop(backlog);
+
         self.size
             .fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
         let mut operations = retries;
@@ -150,10 +206,8 @@ impl Backlog {
             };
             let ledger = ledgers.numbered(1 + number / TICKETS_PER_LEDGER);
             let claim = Claim {
-                kind: ClaimKind::Finish {
-                    has_excess: false,
-                    late_window: 0,
-                },
+                kind: ClaimKind::Finish { has_excess: false },
+                late_window: 0,
                 ledger,
                 bit: (number % TICKETS_PER_LEDGER) as u8,
                 lease: ledger.tagged(1),
@@ -179,15 +233,45 @@ fn is_owed(meter: Meter) -> bool {
     }
 }
 
+/// Whether the use that a charge takes back is in a window that has passed.
+fn has_left(charge: &Charge, now: StoreTime) -> bool {
+    let Some(at) = charge.action.time() else {
+        return false;
+    };
+    let window_of = |time: StoreTime, length: Micros| time.unix().as_micros() / length.max(1);
+    match charge.counter.meter {
+        Meter::Sliding { length } => at + length <= now,
+        Meter::Fixed { length } | Meter::Weighted { length } => {
+            window_of(at, length) < window_of(now, length)
+        }
+        Meter::Bucket { .. }
+        | Meter::Calendar { .. }
+        | Meter::Slots { .. }
+        | Meter::Mark { .. } => false,
+    }
+}
+
+/// Sets as much of an amount against unconfirmed use as that covers, and returns how much.
+fn withhold(unconfirmed: Option<&mut Unconfirmed>, amount: u64) -> u64 {
+    let Some(unconfirmed) = unconfirmed else {
+        return 0;
+    };
+    let withheld = amount.min(unconfirmed.amount);
+    unconfirmed.amount -= withheld;
+    withheld
+}
+
 impl Debt {
     fn charges(&self, mut counter: Counter, secret: Secret) -> Charges {
         if let Some(input) = &self.digest_input {
             counter.key = Key::new(secret.digest_of(input), counter.key.shard());
         }
-        let action = if self.amount < 0 {
-            Action::TakeBack { at: self.last }
-        } else {
-            Action::Backfill { at: self.last }
+        let at = self.counted_at;
+        let action = match counter.meter {
+            _ if self.amount >= 0 => Action::Backfill { at },
+            // A log finds an amount by the instant at which Redis counted it, which is not known.
+            Meter::Sliding { .. } => Action::Refund,
+            _ => Action::TakeBack { at },
         };
         let amount = self.amount.unsigned_abs().min(MAX_AMOUNT.into()) as u64;
         let mut charges = Charges::default();

@@ -60,7 +60,7 @@ impl Refunds {
     /// Takes in an operation that Redis has applied.
     pub fn note(&self, operation: &Operation) {
         for charge in operation.charges().iter() {
-            let lowers = charge.action.effect() == Effect::Lower && charge.amount > 0;
+            let lowers = charge.action.effect() == Effect::Decrease && charge.amount > 0;
             // A refusal for slots is never repeated, and they are returned all the time.
             if lowers && !charge.counter.meter.is_slots() {
                 let cell = self.cell(charge.counter.key);

@@ -49,8 +49,8 @@ for k = 1, #keys do
     local size, is_sound = #record, false
     if size >= HEAD_BYTES then
       local a, b, c, second = unpack_from('<dddI4', record)
-      local sum = a + b + c
-      is_sound = a >= 0 and b >= 0 and c >= 0 and sum < 2 ^ 54 and sum % 1 == 0
+      -- The two sides are equal only for a whole number from 0 to below 2^53.
+      is_sound = a % 2 ^ 53 == a - a % 1 and b % 2 ^ 53 == b - b % 1 and c % 2 ^ 53 == c - c % 1
         and (is_log[k] == 1 and size == HEAD_BYTES + b and b % SLICE_BYTES == 0
           or is_log[k] == 0 and size == HEAD_BYTES)
       A[k], B[k], C[k], expires[k] = a, b, c, second

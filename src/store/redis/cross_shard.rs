@@ -87,7 +87,8 @@ fn part_on(shard: usize, whole: &Operation) -> Part {
     }
     let operation = match whole {
         Operation::Check { if_store_fails, .. } => {
-            // One shard's trouble must not close every route, so capacity always falls back.
+            // Every call goes through a capacity limit's shard. Trouble there must not close the
+            // routes of tenants whose own shards are well, so such a part always falls back.
             let is_capacity = |charge: &Charge| charge.class == ChargeClass::Capacity;
             let if_store_fails = if charges.iter().all(is_capacity) {
                 IfStoreFails::UseFallback
@@ -157,8 +158,15 @@ async fn apply_in_turn(
         parts: Vec::new(),
     };
     let mut parts = split(whole).into_iter();
-    for part in parts.by_ref() {
-        let own = match apply_on_one_node(nodes, &part.operation, deadline).await {
+    while let Some(part) = parts.next() {
+        // A part that can fall back must leave time for later ones that cannot.
+        let has_stricter_rest = part.operation.uses_fallback() && !whole.uses_fallback();
+        let own_deadline = if has_stricter_rest && parts.len() > 0 {
+            deadline - deadline.saturating_duration_since(Instant::now()) / 2
+        } else {
+            deadline
+        };
+        let own = match apply_on_one_node(nodes, &part.operation, own_deadline).await {
             Ok(own) => own,
             Err(error) => {
                 admitted.give_back(&mut outcome, deadline).await;

@@ -10,10 +10,20 @@
 //!
 //! | In the end, Redis | The fallback admitted the call | The call was refused, or failed |
 //! |---|---|---|
-//! | Admitted it | The counts stand. Its slots are returned, since the caller has no ticket for them | Everything is given back |
+//! | Admitted it | The counts stand, and its slots in Redis are returned | Its use and slots are given back |
 //! | Refused it | Its use becomes a debt | Nothing to do |
 //! | Did not apply it | Its use becomes a debt | Nothing to do |
-//! | Lost the connection, so that nobody knows | Nothing, or it might count twice | Nothing |
+//! | Never answered | Nothing is sent, and its finish returns nothing | Nothing is sent |
+//!
+//! - A call that the fallback admitted has the fallback's ticket, and holds its slots there. Its
+//!   finish could not free any in Redis, so other replicas do not see them.
+//! - `local/backlog.rs` says which use becomes a debt, and for how long.
+//! - Only use is given back. A block that the check started stays, and so do a refund and a reset.
+//! - "Did not apply it" includes a check that the script skipped, because it came after the last
+//!   deadline in its batch.
+//! - "Never answered" is [`StoreError::Lost`]: the connection broke, or was silent for half a second
+//!   beyond the timeout. Any guess might count twice or erase other calls' use. So if Redis did
+//!   apply the check, its amounts stay, and its slots stay until their `hold` is over.
 //!
 //! For the others, which never fall back:
 //!
@@ -21,11 +31,10 @@
 //! |---|---|---|
 //! | Applied it | Nothing to do | Nothing to do |
 //! | Did not apply it | It is sent again | It is sent again |
-//! | Lost the connection | It is sent again, since its claim counts once | Nothing, or it might count twice |
+//! | Never answered | It is sent again, since its claim counts once | Nothing, or it might count twice |
 //! | Found a damaged record | Nothing, as it would fail again | Nothing |
 //!
-//! "Did not apply it" includes a check that reached Redis after its deadline, which the script
-//! skips. Debts, what is given back and what is sent again all wait in the backlog, which
+//! Debts, what is given back and what is sent again all wait in the backlog, which
 //! [`Store::flush`](crate::store::Store::flush) delivers four times a second.
 
 use std::sync::Arc;
@@ -111,7 +120,11 @@ fn reconcile(
                 backlog.retry(correction);
             }
         }
-        (Operation::Check { .. }, Err(StoreError::Lost)) => {}
+        (Operation::Check { .. }, Err(StoreError::Lost)) => {
+            if let Some(in_fallback) = admitted {
+                backlog.record_unconfirmed(operation, &in_fallback);
+            }
+        }
         (Operation::Check { .. }, Ok(_) | Err(_)) => {
             if let Some(in_fallback) = admitted {
                 backlog.record_debt(operation, &in_fallback);

@@ -64,10 +64,15 @@ pub fn replay<'o>(
 
     let mut cells = vec![Cell::default(); batch.keys().len()];
     let mut damaged = Vec::new();
+    let mut is_comparable = true;
     for ((key, meter), cell) in batch.keys().zip(&mut cells) {
         match reader.record(meter)? {
-            Some(record) => cell.record = record,
-            None => damaged.push(key),
+            Found::Sound(record) => cell.record = record,
+            Found::DamagedHead => damaged.push(key),
+            Found::DamagedSlices => {
+                damaged.push(key);
+                is_comparable = false;
+            }
         }
     }
 
@@ -92,7 +97,8 @@ pub fn replay<'o>(
 
     let outcomes = results.iter().flatten();
     let admitted_here = outcomes.filter(|outcome| outcome.is_admitted()).count();
-    if admitted_here as u64 != admitted_in_redis || !reader.is_at_end() {
+    let disagrees = is_comparable && admitted_here as u64 != admitted_in_redis;
+    if disagrees || !reader.is_at_end() {
         return Err(BadReply);
     }
     let mut records = Vec::with_capacity(cells.len());
@@ -115,21 +121,34 @@ pub fn replay<'o>(
     })
 }
 
+enum Found {
+    Sound(Record),
+    /// The script has skipped the operations on this record.
+    DamagedHead,
+    /// Checking every slice would cost Redis too much, so the script has applied the operations on
+    /// this record, with a result that cannot be repeated here.
+    DamagedSlices,
+}
+
 struct Reader<'r> {
     joined: &'r [u8],
     long_records: std::slice::Iter<'r, Vec<u8>>,
 }
 
 impl Reader<'_> {
-    /// The next key's record, or None if the script found it damaged.
-    fn record(&mut self, meter: Option<Meter>) -> Result<Option<Record>, BadReply> {
+    /// The next key's record.
+    fn record(&mut self, meter: Option<Meter>) -> Result<Found, BadReply> {
         let (mut head, rest) = self.joined.split_at_checked(HEAD_BYTES).ok_or(BadReply)?;
         self.joined = rest;
         let first = head.try_get_f64_le()?;
         if first < 0.0 {
-            return Ok(None);
+            return Ok(Found::DamagedHead);
         }
-        let numbers = [whole(first), get_number(&mut head)?, get_number(&mut head)?];
+        let numbers = [
+            exact(first).ok_or(BadReply)?,
+            get_number(&mut head)?,
+            get_number(&mut head)?,
+        ];
 
         // A log's second number is the size of its slices.
         let has_slices = meter.is_some_and(Meter::has_slices);
@@ -143,12 +162,20 @@ impl Reader<'_> {
             slices
         };
         let mut slices = Vec::with_capacity(encoded_slices.len() / SLICE_BYTES);
+        let mut total = 0_u64;
         for mut slice in encoded_slices.chunks(SLICE_BYTES) {
-            let at = get_number(&mut slice)?;
-            let count = get_number(&mut slice)?;
+            let at = exact(slice.try_get_f64_le()?);
+            let count = exact(slice.try_get_f64_le()?);
+            let (Some(at), Some(count)) = (at, count) else {
+                return Ok(Found::DamagedSlices);
+            };
+            total = total.saturating_add(count);
             slices.push(Slice { at, count });
         }
-        Ok(Some(Record { numbers, slices }))
+        if has_slices && (total != numbers[0] || !slices.is_sorted_by_key(|slice| slice.at)) {
+            return Ok(Found::DamagedSlices);
+        }
+        Ok(Found::Sound(Record { numbers, slices }))
     }
 
     fn is_at_end(&self) -> bool {
@@ -157,10 +184,11 @@ impl Reader<'_> {
 }
 
 fn get_number(bytes: &mut &[u8]) -> Result<u64, BadReply> {
-    Ok(whole(bytes.try_get_f64_le()?))
+    exact(bytes.try_get_f64_le()?).ok_or(BadReply)
 }
 
-/// The bound keeps the meters' sums from overflowing, whatever Redis holds.
-fn whole(number: f64) -> u64 {
-    (number as u64).min(MAX_EXACT)
+/// The script writes only whole numbers that a double holds exactly.
+fn exact(number: f64) -> Option<u64> {
+    let whole = number as u64;
+    (whole as f64 == number && whole < MAX_EXACT).then_some(whole)
 }

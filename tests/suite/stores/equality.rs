@@ -216,7 +216,6 @@ impl World {
         } else {
             ClaimKind::Finish {
                 has_excess: self.one_in(2),
-                late_window: self.span / 2,
             }
         };
         let per_ledger = TICKETS_PER_LEDGER as usize;
@@ -227,6 +226,7 @@ impl World {
             lease: key(self.first_key + 200 + ticket),
             issued: self.times[ticket],
             life: self.span / 2,
+            late_window: self.span / 2,
         }
     }
 
