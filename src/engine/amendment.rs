@@ -3,7 +3,7 @@
 use super::fair;
 use super::gate::lower_overage;
 use super::status::{AppliedLimit, LimitStatus};
-use crate::policy::{AttributeId, Kind, Limit, WindowStyle};
+use crate::policy::{Allowance, AttributeId, Kind, Limit, WindowStyle};
 use crate::store::{Action, Charge, ChargeId, Charges, Counter, Formula, Outcome, Role};
 use crate::time::StoreTime;
 
@@ -63,7 +63,7 @@ impl<'p> Amendment<'p> {
         let ceiling = applied.allowance.ceiling();
         let mut charge = Charge::new(applied.counter, action, applied.amount, ceiling);
         if change.adds() && is_shared(applied.limit) {
-            bound_debt(&mut charge, &applied);
+            bound_debt(&mut charge, applied.limit, applied.allowance);
         }
 
         let count = if applied.limit.fair.is_empty() {
@@ -86,7 +86,7 @@ impl<'p> Amendment<'p> {
         let mut formula = Formula::Constant;
         if let Some(own) = self.sharer {
             let change = (charge.action, self.applied.amount);
-            let light = fair::amend_own_bucket(&self.applied, own, self.estimate, change, charges);
+            let light = fair::amend_own_buckets(&self.applied, own, self.estimate, change, charges);
             if self.change.adds() {
                 formula = Formula::OnlyIf(light);
             }
@@ -94,7 +94,7 @@ impl<'p> Amendment<'p> {
         // Light callers wait for this bucket, so no one caller may leave it deep in debt.
         let mut for_limit = charge.with_formula(formula);
         if self.change.adds() {
-            bound_debt(&mut for_limit, &self.applied);
+            bound_debt(&mut for_limit, self.applied.limit, self.applied.allowance);
         }
         charges.push(for_limit);
         let counter = charge.counter.companion(Role::Total);
@@ -109,21 +109,25 @@ impl<'p> LoweredAmendment<'p> {
 }
 
 /// Whether different callers use the same count, so that one's debt would be everybody's.
-fn is_shared(limit: &Limit) -> bool {
-    let names_no_caller = |id: &AttributeId| [AttributeId::ROUTE, AttributeId::PLAN].contains(id);
+pub fn is_shared(limit: &Limit) -> bool {
+    let names_no_caller = |id: &AttributeId| {
+        matches!(
+            *id,
+            AttributeId::ROUTE | AttributeId::METHOD | AttributeId::PATH | AttributeId::PLAN
+        )
+    };
     let is_fair_among_tenants = limit.fair.contains(&AttributeId::TENANT);
     limit.capacity || is_fair_among_tenants || limit.per.iter().all(names_no_caller)
 }
 
 /// Keeps the debt of a shared limit to one period. The caller's own limits owe the whole amount.
-fn bound_debt(charge: &mut Charge, applied: &AppliedLimit) {
-    let allowance = applied.allowance;
+pub fn bound_debt(charge: &mut Charge, limit: &Limit, allowance: Allowance) {
     match allowance.kind {
         Kind::Rate { .. } => {
             // One call can do no more than fill the bucket.
             charge.amount = charge.amount.min(charge.ceiling.max(allowance.count));
             // Calls that wait for their turn are in the bucket too, and are no debt.
-            let waiting = allowance.ceiling_with_delay(applied.limit.max_delay) - charge.ceiling;
+            let waiting = allowance.ceiling_with_delay(limit.max_delay) - charge.ceiling;
             *charge = charge.with_max_debt(Some(waiting + allowance.count));
         }
         // Its count goes on weighing on the next period.

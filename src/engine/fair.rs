@@ -9,18 +9,19 @@
 //! large call needs much room at once. The limit's own bucket admits nothing past its ceiling, as
 //! for any rate. A second bucket, the *total*, holds back heavy callers before that:
 //!
-//! | The caller's own bucket | Tier | May fill the total up to |
+//! | The caller has lately | Tier | May fill the total up to |
 //! |---|---|---|
-//! | Under half full | Light | No bound: only the limit's own bucket decides |
-//! | Has room | Within its share | The ceiling, less the room that is kept |
-//! | Is full | Past its share | A tenth less again, so that it cannot crowd out the tier above |
+//! | Asked for well under its share | Light | No bound: only the limit's own bucket decides |
+//! | Been given no more than its share | Within its share | The ceiling, less the room that is kept |
+//! | Been given more | Past its share | A tenth less again, so that it cannot crowd out the tier above |
 //!
 //! A bucket that is never empty passes its whole rate, so keeping room costs heavy callers only
 //! burst. What a heavy caller settles above its estimate goes into the total alone. It is paid off
 //! by heavy callers, and light ones never wait for it.
 //!
-//! A caller's own bucket drains at the limit's rate, and each amount in it is multiplied by the
-//! number of sharers. That comes to the same as draining at one share of the rate.
+//! So each caller has two buckets of its own: what it has asked for, and what it has been given.
+//! They drain at the limit's rate, and each amount in them is multiplied by the number of sharers.
+//! That comes to the same as draining at one share of the rate.
 
 use super::status::AppliedLimit;
 use crate::policy::{Share, Unit};
@@ -70,12 +71,13 @@ pub fn lower_slots(
 
 /// The figures of a fair rate for one call.
 struct RateShares {
-    own: Counter,
+    given: Counter,
+    asked: Counter,
     /// The room in the total that only light callers may use.
     kept: u64,
-    /// The least that the caller's own bucket holds, in multiplied amounts.
+    /// The least that each of the caller's buckets holds, in multiplied amounts.
     own_ceiling: u64,
-    /// How much of this call's size it holds, however many sharers there are.
+    /// How much of this call's size each holds, however many sharers there are.
     own_room: u64,
 }
 
@@ -89,24 +91,25 @@ impl RateShares {
         let one_call = amount.max(1);
         let burst = one_call.saturating_mul(FAIR_BURST).min(ceiling);
         Self {
-            own,
+            given: own,
+            asked: own.companion(Role::Asked),
             kept,
             own_ceiling,
             own_room: burst.max(one_call),
         }
     }
 
-    /// A charge on the caller's own bucket that fits while the caller is within its share.
-    fn within_share(&self, action: Action, amount: u64, by: ChargeId) -> Charge {
+    /// A charge on one of the caller's buckets, which fits while that is within one share.
+    fn one_share(&self, bucket: Counter, action: Action, amount: u64, by: ChargeId) -> Charge {
         let room = self.own_room;
-        let charge = Charge::new(self.own, action, amount, self.own_ceiling);
+        let charge = Charge::new(bucket, action, amount, self.own_ceiling);
         charge.with_formula(Formula::Weighted { by, room })
     }
 
-    /// A look at the caller's own bucket that fits while the caller is light.
+    /// A charge that fits while the caller is light: what it has asked for fills under half a bucket.
     fn light(&self, amount: u64, by: ChargeId) -> Charge {
         let room = (self.own_room / 2).max(amount).max(1);
-        let charge = Charge::new(self.own, Action::Read, amount, self.own_ceiling / 2);
+        let charge = Charge::new(self.asked, Action::Read, amount, self.own_ceiling / 2);
         charge.with_formula(Formula::Weighted { by, room })
     }
 }
@@ -115,6 +118,7 @@ impl RateShares {
 #[derive(Clone, Copy, Debug)]
 pub struct RateCharges {
     pub total: ChargeId,
+    asked: ChargeId,
     tiers: FairTiers,
     ceiling: u64,
 }
@@ -134,12 +138,14 @@ pub fn lower_rate(
     let light = charges.push(shares.light(amount, sharers));
     // Refused calls count here too, so that a caller who loops stands out at once. A large call
     // may need a second try however modest its caller is, so its refusal is free.
-    let own_action = if is_large {
+    let on_asking = if is_large {
         Action::AddIfFits
     } else {
         Action::Sample
     };
-    let within_share = charges.push(shares.within_share(own_action, amount, sharers));
+    let asked = charges.push(shares.one_share(shares.asked, on_asking, amount, sharers));
+    let give = shares.one_share(shares.given, Action::AddIfFits, amount, sharers);
+    let within_share = charges.push(give);
 
     // A light caller's large call makes the others keep that much room for it from now on.
     let length = largest_call_memory(applied.counter.meter, ceiling);
@@ -161,6 +167,7 @@ pub fn lower_rate(
     let total = Charge::new(total, Action::Enforce, amount, ceiling);
     RateCharges {
         total: charges.push(total.with_formula(Formula::Tiered(tiers))),
+        asked,
         tiers,
         ceiling,
     }
@@ -178,8 +185,8 @@ impl RateCharges {
     /// share by then, unless it would still be light.
     pub fn wait(&self, applied: &AppliedLimit, outcome: &Outcome) -> Micros {
         let light = outcome.reading(self.tiers.light);
-        let own = outcome.reading(self.tiers.within_share);
-        if light.fits && own.used + light.amount.max(1) <= light.ceiling {
+        let asked = outcome.reading(self.asked);
+        if light.fits && asked.used + light.amount.max(1) <= light.ceiling {
             return 0;
         }
         let largest = outcome.reading(self.tiers.largest).used;
@@ -192,9 +199,9 @@ impl RateCharges {
     }
 }
 
-/// Changes the caller's own bucket as a finish, a charge or a refund changes the limit. Returns a
+/// Changes the caller's own buckets as a finish, a charge or a refund changes the limit. Returns a
 /// charge that fits if the caller was light before that.
-pub fn amend_own_bucket(
+pub fn amend_own_buckets(
     applied: &AppliedLimit,
     own: Counter,
     estimate: u64,
@@ -207,8 +214,10 @@ pub fn amend_own_bucket(
     // The estimate is in the bucket already, so this look adds nothing to it.
     let light = charges.push(shares.light(0, sharers));
     // Using the slack is no offence, so it is not held against a caller for long.
-    let max_debt = Some(applied.allowance.count);
-    let change_own = shares.within_share(action, amount, sharers);
-    charges.push(change_own.with_max_debt(max_debt));
+    let max_debt = Some(applied.allowance.count.max(applied.allowance.ceiling()));
+    for bucket in [shares.asked, shares.given] {
+        let charge = shares.one_share(bucket, action, amount, sharers);
+        charges.push(charge.with_max_debt(max_debt));
+    }
     light
 }

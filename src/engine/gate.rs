@@ -60,7 +60,7 @@ enum Rule {
 /// Keeps a caller out for a time, once the limit has been reached.
 #[derive(Clone, Copy, Debug)]
 enum Block {
-    /// It starts when the limit refuses a call.
+    /// It starts when the limit refuses a call, unless calls in flight hold the room.
     FromRefusal(Micros),
     /// It starts in a finish. Calls whose outcome is unknown may fill the limit, but must not set
     /// off its block.
@@ -196,7 +196,6 @@ impl<'p> Gate<'p> {
             }
         };
         let count = charges.push(charge);
-        let block = block.map(|block| charges.push(block.charge(applied.counter, count)));
         lower_overage(applied.allowance, count, Action::Add, charges);
         let in_flight = self.in_flight.map(|length| {
             let counter = applied.counter.companion(Role::InFlight { length });
@@ -205,6 +204,7 @@ impl<'p> Gate<'p> {
                 Finish::Nothing | Finish::FreesSlots | Finish::NeverComes => Charge::read(counter),
             })
         });
+        let block = block.map(|block| block.lower(count, in_flight, charges));
 
         let own_charges = charges.since_mut(first);
         applied.classify(own_charges);
@@ -272,14 +272,32 @@ impl Rule {
 }
 
 impl Block {
-    fn charge(self, counter: Counter, count: ChargeId) -> Charge {
-        match self {
-            Self::FromRefusal(length) => start_block_unless(count, counter, length),
+    /// Adds the block's charge, given those of the limit's count and of its calls in flight.
+    fn lower(
+        self,
+        count: ChargeId,
+        in_flight: Option<ChargeId>,
+        charges: &mut Charges,
+    ) -> ChargeId {
+        let enforce = charges[count.index()];
+        let length = match self {
+            Self::FromRefusal(length) => length,
             Self::FromOutcome(length) => {
-                let block = counter.companion(Role::Block { length });
-                Charge::new(block, Action::Enforce, 0, 1)
+                let block = enforce.counter.companion(Role::Block { length });
+                return charges.push(Charge::new(block, Action::Enforce, 0, 1));
             }
-        }
+        };
+        // Estimates may turn out small, so the call must not fit even without them. An earned
+        // ceiling has a formula already, and a charge can have only one.
+        let trigger = match in_flight {
+            Some(in_flight) if enforce.formula == Formula::Constant => charges.push(Charge {
+                action: Action::Read,
+                formula: Formula::Plus(in_flight),
+                ..enforce
+            }),
+            Some(_) | None => count,
+        };
+        charges.push(start_block_unless(trigger, enforce.counter, length))
     }
 }
 

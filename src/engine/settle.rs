@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::amendment::{Amendment, Change, LoweredAmendment};
+use super::amendment::{Amendment, Change, LoweredAmendment, bound_debt, is_shared};
 use super::attributes::Attributes;
 use super::caller::Caller;
 use super::context::Context;
@@ -82,7 +82,14 @@ pub fn prepare_renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> Pending
     let mut charges = slot_charges(decision.domain, ticket, |at| Action::Renew { at });
     // Each shard of a cluster has its own lease, so the renewal must reach all that the finish will.
     for item in ticket.items().filter(is_estimate) {
-        charges.push(Charge::read(item.counter));
+        charges.push(match item.in_flight {
+            Some(length) => {
+                let in_flight = item.counter.companion(Role::InFlight { length });
+                let at = item.counted_at;
+                Charge::new(in_flight, Action::Renew { at }, item.amount, 0)
+            }
+            None => Charge::read(item.counter),
+        });
     }
     // It must come before the first slot lapses, since somebody else may then have that. A slot of
     // an observed limit keeps nobody out, so its lapse must not cost the call the others.
@@ -228,19 +235,23 @@ fn settle_item<'p>(
         charges.push(Charge::new(in_flight, action, item.amount, 0));
     }
     if let (Some(_), Some(length)) = (&limit.outcome, limit.block_for) {
-        block_if_spent(item, actual, length, charges);
+        block_if_spent(limit, item, actual, length, charges);
     }
     lowered
 }
 
 /// Starts the block of an outcome limit once finished calls alone leave no room for another.
-fn block_if_spent(item: &Item, actual: u64, length: Micros, charges: &mut Charges) {
+fn block_if_spent(limit: &Limit, item: &Item, actual: u64, length: Micros, charges: &mut Charges) {
     if actual == 0 {
         return;
     }
     let room_for_another = item.allowance.ceiling().saturating_sub(item.amount.max(1));
     let settled = item.counter.companion(Role::Settled);
-    let settled = charges.push(Charge::new(settled, Action::Add, actual, room_for_another));
+    let mut settle = Charge::new(settled, Action::Add, actual, room_for_another);
+    if is_shared(limit) {
+        bound_debt(&mut settle, limit, item.allowance);
+    }
+    let settled = charges.push(settle);
     charges.push(start_block_unless(settled, item.counter, length));
 }
 

@@ -20,8 +20,10 @@ pub struct Cell {
     pub record: Record,
     pub changed: bool,
     pub keep_until: UnixTime,
-    /// None unless a charge with a ceiling, or a claim, has looked at the record.
+    /// None unless a charge with a ceiling has looked at the record.
     pub rank: Option<EvictionRank>,
+    /// For a ledger or a lease: when the life of the ticket that changed it is over.
+    pub ticket_ends: Option<UnixTime>,
 }
 
 /// What it would cost to forget a record, least first. State files hold these names.
@@ -32,10 +34,8 @@ pub enum EvictionRank {
     Partial(f32),
     /// As `Partial`, but somebody pays for it.
     Quota(f32),
-    /// Forgetting it would free a spent caller, so that is never done.
+    /// Forgetting it would free a spent caller or reopen a ticket, so that is never done.
     Binding,
-    /// A ledger or a lease. It is `Binding` until its tickets' lives are over.
-    BindingUntil(UnixTime),
 }
 
 impl EvictionRank {
@@ -164,6 +164,7 @@ fn amount_and_ceiling(charge: &Charge, earlier: &[Reading]) -> (u64, u64) {
             amount,
             tiers.ceiling_past_share(ceiling, amount, used(tiers.largest)),
         ),
+        Formula::Plus(other) => (amount, ceiling + used(other)),
         Formula::OnlyIf(other) if fits(other) => (amount, ceiling),
         Formula::OnlyIf(_) => (0, ceiling),
     }
@@ -220,7 +221,7 @@ fn redeem(claim: &Claim, now: UnixTime, charge_count: usize, cells: &mut Cells) 
     let earlier_expiry = UnixTime::from_micros(cell.record.numbers[0]);
     cell.keep_until = earlier_expiry.max(latest + claim.keep_for());
     cell.record.numbers[0] = cell.keep_until.as_micros();
-    cell.rank = Some(EvictionRank::BindingUntil(latest + claim.life));
+    cell.ticket_ends = Some(latest + claim.life);
     cell.changed = true;
     Ruling {
         verdict: Verdict::Admitted,

@@ -218,6 +218,8 @@ pub enum Formula {
         of: ChargeId,
         mark: u64,
     },
+    /// The ceiling is raised by the other count.
+    Plus(ChargeId),
     /// The amount is 0 unless the other charge fits.
     OnlyIf(ChargeId),
 }
@@ -280,6 +282,7 @@ impl Formula {
                 of: new_id(of),
                 mark,
             },
+            Self::Plus(other) => Self::Plus(new_id(other)),
             Self::OnlyIf(other) => Self::OnlyIf(new_id(other)),
         }
     }

@@ -85,6 +85,8 @@ pub enum Role {
     InFlight { length: Micros },
     /// All use of a fair rate, including what heavy callers settled above their estimates.
     Total,
+    /// What one sharer of a fair rate has asked for, refused calls included.
+    Asked,
     /// The largest call that a light caller of a fair rate has tried lately.
     Largest { length: Micros },
     /// Set once the event for this threshold of a quota has been raised in this period.
@@ -102,9 +104,10 @@ impl Counter {
             Role::Overage => (key.tagged(3), meter),
             Role::Sharers { length } => (key.tagged(4), Meter::Sliding { length }),
             Role::Seen { length } => (key.tagged(5), Meter::Mark { length }),
-            Role::InFlight { length } => (key.tagged(6), Meter::Sliding { length }),
+            Role::InFlight { length } => (key.tagged(6), Meter::Slots { hold: length }),
             Role::Total => (key.tagged(7), meter),
             Role::Largest { length } => (key.tagged(8), Meter::Mark { length }),
+            Role::Asked => (key.tagged(9), meter),
             Role::Announced { threshold } => (key.numbered(threshold.saturating_add(1)), meter),
         };
         Self { key, meter }

@@ -26,6 +26,9 @@ pub struct Entry {
     pub keep_until: UnixTime,
     #[serde(rename = "worth")]
     rank: EvictionRank,
+    /// For a ledger or a lease: when the lives of all of its tickets are over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tickets_end: Option<UnixTime>,
     /// It lasts long enough to be worth keeping across a restart.
     pub lasting: bool,
     /// The second in which an operation last changed it here. A copy from Redis does not set this.
@@ -48,12 +51,13 @@ impl Entry {
     }
 
     fn rank_at(&self, now: UnixTime) -> EvictionRank {
-        match self.rank {
-            _ if self.is_expired(now) => EvictionRank::Expired,
-            EvictionRank::BindingUntil(end) if end + GRACE > now => EvictionRank::Binding,
-            // It only stops a late finish from counting twice, which is the least of all losses.
-            EvictionRank::BindingUntil(_) => EvictionRank::Partial(0.0),
-            rank => rank,
+        if self.is_expired(now) {
+            EvictionRank::Expired
+        } else if self.tickets_end.is_some_and(|end| end + GRACE <= now) {
+            // It only stops a repeated late finish from being billed twice, so it goes before a quota.
+            EvictionRank::Quota(0.0)
+        } else {
+            self.rank
         }
     }
 }
@@ -71,20 +75,15 @@ impl Table {
             record: Record::default(),
             keep_until: cell.keep_until,
             rank: EvictionRank::Binding,
+            tickets_end: None,
             lasting,
             charged_in: 0,
         });
         entry.record = cell.record;
         entry.keep_until = cell.keep_until;
         entry.lasting = lasting;
-        entry.rank = match (entry.rank, cell.rank) {
-            // The tickets in one ledger can have different lives.
-            (EvictionRank::BindingUntil(old), Some(EvictionRank::BindingUntil(new))) => {
-                EvictionRank::BindingUntil(old.max(new))
-            }
-            (_, Some(new)) => new,
-            (old, None) => old,
-        };
+        entry.rank = cell.rank.unwrap_or(entry.rank);
+        entry.tickets_end = entry.tickets_end.max(cell.ticket_ends);
         entry
     }
 

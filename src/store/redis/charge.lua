@@ -319,7 +319,7 @@ local function apply_operations()
   -- The actions up to BLOCK do nothing but add.
   local ENFORCE, ADD_IF_FITS, SAMPLE, FOLLOW, BLOCK, READ = 1, 3, 4, 5, 6, 7
   local REFUND, TAKE_BACK, TOP_UP, BACKFILL, RENEW, REPLACE = 8, 9, 10, 11, 12, 13
-  local EARNED, SPLIT, WEIGHTED, OTHERWISE, TIERED, OVERAGE, ONLY_IF = 1, 2, 3, 4, 5, 6, 7
+  local EARNED, SPLIT, WEIGHTED, OTHERWISE, TIERED, OVERAGE, ONLY_IF, PLUS = 1, 2, 3, 4, 5, 6, 7, 8
 
   local all_terms, position = {}, 1
   while position < #ARGV[3] do
@@ -359,6 +359,8 @@ local function apply_operations()
       if not fits[formula.within_share] then ceiling = max(ceiling - formula.second_figure, amount, 1) end
     elseif code == ONLY_IF then
       if not fits[other] then amount = 0 end
+    elseif code == PLUS then
+      ceiling = ceiling + used[other]
     end
     return amount, ceiling
   end

@@ -6,6 +6,7 @@ use super::usage::used;
 use crate::support::rig::{Rig, StoreKind};
 
 on_both_stores!(
+    estimates_alone_start_no_block,
     an_unlimited_plan_ends_the_block,
     an_unlimited_override_ends_the_block,
     an_unlimited_reload_ends_the_block,
@@ -77,4 +78,23 @@ async fn an_unlimited_plan_ends_a_block_that_outcomes_started(store: StoreKind) 
     let blocked = rig.check("tenant=a").await;
     assert_eq!(blocked.refusal(), (429, "blocked", "monthly"));
     assert_the_hourly_limit_holds(&rig, "tenant=a plan=internal").await;
+}
+
+async fn estimates_alone_start_no_block(store: StoreKind) {
+    let size = "window: 10000/h, counts: tokens, reserve: 4000, block_for: 2h";
+    let rig = Rig::start(
+        store,
+        &format!("limits: [{{ name: t, per: tenant, {size} }}]"),
+    )
+    .await;
+    let first = rig.check("tenant=a").await;
+    let second = rig.check("tenant=a").await;
+    assert_eq!(rig.check("tenant=a").await.retry_after(), Some(1));
+    rig.finish(&first, "tokens=10").await;
+    rig.finish(&second, "tokens=10").await;
+
+    let third = rig.check("tenant=a").await;
+    assert_eq!(third.status, 200);
+    rig.finish(&third, "tokens=9000").await;
+    assert_eq!(rig.check("tenant=a").await.retry_after(), Some(7_200));
 }

@@ -24,6 +24,7 @@ enum Damage {
     ExtendedBy(usize),
     /// Each of the record's three numbers is this one.
     Numbers(f64),
+    FirstSliceCount(f64),
 }
 
 impl Damage {
@@ -33,6 +34,7 @@ impl Damage {
             Self::CutTo(length) => record.truncate(length),
             Self::ExtendedBy(length) => record.extend(vec![b'x'; length]),
             Self::Numbers(number) => record[..24].copy_from_slice(&number.to_le_bytes().repeat(3)),
+            Self::FirstSliceCount(count) => record[36..44].copy_from_slice(&count.to_le_bytes()),
         }
         let client = redis::Client::open(redis.url()).unwrap();
         let mut connection = client.get_connection().unwrap();
@@ -134,7 +136,7 @@ async fn a_record_that_is_too_long() {
 
 #[tokio::test]
 async fn a_record_with_numbers_that_no_meter_writes() {
-    for number in [f64::NAN, f64::INFINITY, -5.0, 1e300] {
+    for number in [f64::NAN, f64::INFINITY, -5.0, 0.5, 1e300] {
         assert_only_its_own_calls_fail(Damage::Numbers(number)).await;
     }
 }
@@ -155,5 +157,23 @@ async fn a_key_that_holds_another_type_counts_from_zero() {
         for answers in check_together(&client, ["user=damaged", "user=sound"]).await {
             assert_counted_from_zero(&answers, size);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_log_with_damaged_slices_fails_only_its_own_calls() {
+    for count in [f64::NAN, -3.0, 5_000.0] {
+        let policy = "on_failure: deny\nlimits: [{ name: own, per: user, window: 1000/h }]";
+        let store = TestStore::new(StoreKind::Redis);
+        let redis = store.redis.as_ref().unwrap();
+        let (_server, client) = replica(policy, settings(store.backend())).await;
+        let connections_before = connections(redis);
+        assert!(client.check("user=damaged").await.passed());
+        Damage::FirstSliceCount(count).apply(redis, &counter_keys(redis)[0]);
+
+        let [damaged, sound] = check_together(&client, ["user=damaged", "user=sound"]).await;
+        assert!(damaged.iter().all(|answer| answer.status == 503), "{count}");
+        assert_counted_from_zero(&sound, &count.to_string());
+        assert_eq!(connections(redis), connections_before, "{count}");
     }
 }

@@ -11,6 +11,7 @@ use crate::support::rig::{Rig, StoreKind};
 on_both_stores!(
     a_tenant_that_settles_high_takes_nothing_from_a_modest_one,
     a_large_call_within_its_share_passes,
+    two_greedy_tenants_get_equal_amounts_whatever_they_settle_at,
 );
 
 const POLICY: &str =
@@ -136,4 +137,25 @@ async fn a_large_call_within_its_share_passes(store: StoreKind) {
         };
         assert_fair(store, heavy, modest).await;
     }
+}
+
+async fn two_greedy_tenants_get_equal_amounts_whatever_they_settle_at(store: StoreKind) {
+    let size = "rate: 10000/s, burst: 100000, counts: n, reserve: 4000, fair: [tenant]";
+    let rig = Rig::start(store, &format!("limits: [{{ name: model, {size} }}]")).await;
+    let mut random = fastrand::Rng::with_seed(4);
+    let tenants = [("big", 20_000), ("small", 4_000)];
+    let mut served = [0; 2];
+    for _ in 0..1_200 {
+        rig.advance(SECOND / 10);
+        let index = random.usize(..2);
+        let (tenant, amount) = tenants[index];
+        let checked = rig.check(&format!("tenant={tenant}")).await;
+        if checked.passed() {
+            rig.finish(&checked, &format!("n={amount}")).await;
+            served[index] += amount;
+        }
+    }
+    // An equal share of the two minutes is 600,000.
+    let is_near_its_share = |amount| (500_000..750_000).contains(&amount);
+    assert!(served.into_iter().all(is_near_its_share), "{served:?}");
 }

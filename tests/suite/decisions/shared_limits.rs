@@ -8,6 +8,7 @@ use crate::support::project_file;
 use crate::support::rig::{Rig, StoreKind};
 
 on_both_stores!(
+    a_queue_or_a_block_is_no_way_around_the_bound,
     a_huge_finish_is_owed_by_its_tenant,
     a_huge_charge_is_owed_by_its_tenant,
     one_amount_fills_the_bucket_at_most,
@@ -110,4 +111,31 @@ async fn a_weighted_window_recovers_in_the_next_period(store: StoreKind) {
     assert_eq!(rig.passes(1, "").await, 0);
     rig.advance(MINUTE + 31 * SECOND);
     assert_eq!(rig.passes(1, "").await, 1);
+}
+
+async fn a_queue_or_a_block_is_no_way_around_the_bound(store: StoreKind) {
+    for extra in [
+        "max_queue: 1h",
+        "per: model, fair: [tenant]",
+        "per: [method]",
+        "outcome: { status: 200 }, block_for: 1s",
+    ] {
+        let rig = start_with(store, &format!("rate: 100/s, counts: n, {extra}")).await;
+        let call = |tenant| format!("tenant={tenant} model=large method=GET n=1");
+        let mut checks = Vec::new();
+        for _ in 0..10 {
+            checks.push(rig.check(&call("costly")).await);
+        }
+        for checked in &checks {
+            let finished = rig.finish(checked, "n=5000000 status=200").await;
+            assert_eq!(finished.status, 200, "{extra}");
+        }
+
+        rig.advance(2 * weir::time::SECOND);
+        for _ in 0..3 {
+            let checked = rig.check(&call("other")).await;
+            assert_eq!(checked.status, 200, "{extra}");
+            rig.finish(&checked, "n=1 status=200").await;
+        }
+    }
 }

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod faults;
+mod late_replies;
 mod outages;
 mod replica;
 mod topologies;

@@ -204,6 +204,7 @@ impl World {
                 mark: figure / 2,
             },
             7 => Formula::OnlyIf(other),
+            8 => Formula::Plus(other),
             _ => Formula::Constant,
         }
     }

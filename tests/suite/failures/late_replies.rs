@@ -1,0 +1,116 @@
+//! Calls that were decided without Redis are finished once it answers again.
+
+use serde_json::{Value, json};
+
+use crate::support::client::{Answer, Client};
+use crate::support::fleet::{Cluster, Wire};
+use crate::support::process::{Redis, Weir, free_port};
+use crate::support::within;
+
+const POLICY: &str = "
+domain: api
+limits:
+  - { name: sliding, per: tenant, window: 100000/h, counts: n }
+  - { name: rolling, per: tenant, quota: 100000/30d, counts: n }
+  - { name: yearly, per: tenant, quota: 100000/year, counts: n }";
+
+/// What Redis has counted for each limit. It is empty while Redis cannot be asked.
+async fn counts(client: &Client) -> Vec<u64> {
+    let usage = client.admin("GET tenants/a/usage", Value::Null).await;
+    let limits = usage.body["limits"].as_array().into_iter().flatten();
+    let counts = limits.filter_map(|limit| limit["current"]["used"].as_u64());
+    counts.collect()
+}
+
+async fn until_all_are(client: &Client, expected: u64) {
+    within(10, "Redis has the counts", async || {
+        counts(client).await == [expected; 3]
+    })
+    .await;
+}
+
+async fn finish(client: &Client, checked: &Answer, amount: u64) {
+    let report = json!({ "ticket": checked.ticket(), "attributes": { "n": amount } });
+    assert_eq!(client.post("/v1/finish", report).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_refund_finds_the_estimate_that_a_late_check_counted() {
+    let redis = Redis::start();
+    let wire = Wire::to(redis.port).await;
+    let weir = Weir::start(POLICY, &["--redis", &wire.url(), "--redis-timeout=150ms"]);
+    let client = Client::of(&weir);
+    wire.delay_replies(250);
+    let checked = client.check("tenant=a n=400").await;
+    wire.delay_replies(0);
+    assert_eq!(checked.body["degraded"], true);
+    until_all_are(&client, 400).await;
+
+    finish(&client, &checked, 100).await;
+    until_all_are(&client, 100).await;
+}
+
+#[tokio::test]
+async fn a_check_that_redis_never_saw_returns_nobody_elses_use() {
+    let redis = Redis::start();
+    let wire = Wire::to(redis.port).await;
+    let weir = Weir::start(POLICY, &["--redis", &wire.url(), "--redis-timeout=250ms"]);
+    let client = Client::of(&weir);
+    let charge = json!({ "domain": "api", "attributes": { "tenant": "a", "n": 35_000 } });
+    assert_eq!(client.post("/v1/charge", charge).await.status, 200);
+
+    wire.go_half_open();
+    wire.point_at(free_port());
+    let lost = client.check("tenant=a n=40000").await;
+    assert_eq!(lost.body["degraded"], true);
+    within(5, "the connection is given up", async || {
+        client.metric("weir_fallback_mode").await == 1.0
+    })
+    .await;
+    wire.point_at(redis.port);
+    within(10, "Redis is back", async || {
+        client.check("tenant=b").await.body["degraded"] != true
+    })
+    .await;
+
+    // The excess of a second call shows when the backlog has been delivered.
+    finish(&client, &lost, 0).await;
+    wire.delay_replies(350);
+    let late = client.check("tenant=a n=1").await;
+    wire.delay_replies(0);
+    finish(&client, &late, 7).await;
+    until_all_are(&client, 35_007).await;
+}
+
+#[tokio::test]
+async fn a_slow_capacity_shard_closes_no_route_of_a_healthy_one() {
+    let policy = "
+domain: api
+on_failure: deny
+limits:
+  - { name: guard, window: 1000/h }
+  - { name: monthly, per: tenant, quota: 100/month }";
+    let cluster = Cluster::start(&[]).await;
+    let weir = Weir::start(policy, &["--redis", &cluster.url(), "--redis-timeout=2s"]);
+    let client = Client::of(&weir);
+    assert!(client.check("").await.passed());
+    let has_counters = |node: &usize| !cluster.counters(*node).is_empty();
+    let guards_node = (0..3).find(has_counters).unwrap();
+    let mut healthy_call = None;
+    for number in 0..30 {
+        let call = format!("tenant=t{number}");
+        let before = cluster.counters(guards_node).len();
+        assert!(client.check(&call).await.passed());
+        if cluster.counters(guards_node).len() == before {
+            healthy_call = Some(call);
+            break;
+        }
+    }
+
+    let frozen = &cluster.0[guards_node].process;
+    frozen.signal(rustix::process::Signal::STOP);
+    let answer = client.check(&healthy_call.unwrap()).await;
+    frozen.signal(rustix::process::Signal::CONT);
+    assert_eq!(answer.status, 200);
+    assert_eq!(answer.left("monthly"), 98);
+}
