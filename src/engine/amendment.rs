@@ -72,6 +72,11 @@ impl<'p> Amendment<'p> {
             self.lower_fair_rate(charge, charges)
         };
         lower_overage(applied.allowance, count, action, charges);
+        // Use that has been refunded must not go on counting towards a block.
+        if matches!(change, Change::Refund) && applied.limit.outcome.is_some() {
+            let settled = applied.counter.companion(Role::Settled);
+            charges.push(Charge::new(settled, action, applied.amount, 0));
+        }
         applied.classify(charges.since_mut(first));
 
         // A status tells what was added, since only that can cross a quota's threshold.

@@ -57,6 +57,9 @@ pub fn prepare_finish<'p>(
                 continue;
             };
             let actual = report.actual_amount(limit).unwrap_or(item.amount);
+            if item.keeps_estimate && actual <= item.amount {
+                continue;
+            }
             has_excess |= actual > item.amount;
             if let Some(caller) = &caller {
                 bring_up_to_date(&mut item, context, caller, limit, actual);

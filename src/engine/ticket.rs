@@ -7,7 +7,7 @@
 //! | The check was counted by | The finish reaches | It is applied |
 //! |---|---|---|
 //! | The store | Any replica | In the store |
-//! | The store for some limits, and the fallback for others | Any replica | In the store. The fallback's estimates stay |
+//! | The store for some limits, and the fallback for others | Any replica | In the store. The fallback's estimates stay, and only their excess is added |
 //! | The fallback | The same replica | In its fallback, which owes the difference to the store |
 //! | The fallback | Another replica | Nowhere: it fails, and the estimates stay charged |
 //!
@@ -84,6 +84,7 @@ struct ItemExtension {
     /// Shards, and the observed limits' operation, each count at a time of their own.
     counted_after_issue: Micros,
     in_flight: Option<Micros>,
+    keeps_estimate: bool,
 }
 
 /// What the check took of one limit.
@@ -97,6 +98,8 @@ pub(super) struct Item<'t> {
     pub sharer: Option<Counter>,
     /// The length of the limit's record of calls in flight, if the amount was added to that.
     pub in_flight: Option<Micros>,
+    /// The store may never have counted the estimate, so none of it can be returned.
+    pub keeps_estimate: bool,
 }
 
 impl Ticket {
@@ -111,7 +114,9 @@ impl Ticket {
         let statuses = decision.statuses.iter();
         let unfinished = statuses.filter_map(|status| Some((status, status.unfinished?)));
         let is_local = unfinished.clone().all(|(status, _)| status.local);
-        let included = unfinished.filter(|(status, _)| status.local == is_local);
+        // The store cannot free a slot that the fallback holds. It lapses there within a second.
+        let included = unfinished
+            .filter(|(status, _)| is_local || !(status.local && status.counter.meter.is_slots()));
         let issued = included
             .clone()
             .map(|(status, _)| status.counted_at)
@@ -144,6 +149,7 @@ impl Ticket {
             extension.items.push(ItemExtension {
                 counted_after_issue: status.counted_at.unix().since(issued.unix()),
                 in_flight: unfinished.in_flight,
+                keeps_estimate: status.local && !is_local,
             });
         }
         let body = Body {
@@ -231,7 +237,8 @@ impl Ticket {
                 amount: item.amount,
                 counted_at: self.body.issued + extension.counted_after_issue,
                 sharer: item.sharer.map(|key| Counter { key, meter }),
-                in_flight: extension.in_flight,
+                in_flight: extension.in_flight.filter(|_| !extension.keeps_estimate),
+                keeps_estimate: extension.keeps_estimate,
             }
         })
     }

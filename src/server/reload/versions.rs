@@ -11,8 +11,8 @@
 //! | Nowhere | Removed, unless no domain at all would be left |
 //!
 //! A file is *obscure* if it is not certain which domains it is meant to hold. It cannot be read,
-//! its YAML is broken, it has become blank, or it has a mistake in a document with no name or a new
-//! one. It may hold the domains that came from it, and those that its text names. The second is what
+//! its YAML is broken, it has become blank, or it has a mistake in a document with no name, or with
+//! one that is new to the file. It may hold the domains that came from it, and those that its text names. The second is what
 //! keeps a domain whose file was renamed, or which was moved, in the same edit as the mistake.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -136,6 +136,8 @@ struct Attempt<'a> {
     found: ByDomain,
     /// The domains that have a mistake.
     rejected: BTreeSet<String>,
+    /// The name of each document, with its file.
+    documents: Vec<(String, &'a Source)>,
     /// The obscure files, each with its text if that can be read.
     obscure: BTreeMap<&'a Path, Option<&'a str>>,
     mistakes: Vec<String>,
@@ -148,6 +150,7 @@ impl<'a> Attempt<'a> {
             builder: RulesetBuilder::new(versions.settings.clone()),
             found: ByDomain::new(),
             rejected: BTreeSet::new(),
+            documents: Vec::new(),
             obscure: BTreeMap::new(),
             mistakes: Vec::new(),
         };
@@ -160,7 +163,20 @@ impl<'a> Attempt<'a> {
                 }
             }
         }
+        attempt.suspect_new_names();
         attempt
+    }
+
+    /// A rejected name that is new to its file may stand where another was meant. It can be
+    /// misspelt, on its way to a rename, or pasted from another file.
+    fn suspect_new_names(&mut self) {
+        for (name, source) in &self.documents {
+            let running = self.versions.running.get(name);
+            let is_new = !running.is_some_and(|version| version.came_from(&source.path));
+            if is_new && self.rejected.contains(name) {
+                self.obscure.insert(&source.path, Some(&source.text));
+            }
+        }
     }
 
     fn add_file(&mut self, source: &'a Arc<Source>) {
@@ -189,6 +205,7 @@ impl<'a> Attempt<'a> {
 
     fn add_document(&mut self, source: &'a Arc<Source>, document: Document) {
         let name = document.name.clone();
+        self.documents.push((name.clone(), source));
         if self.rejected.contains(&name) {
             return;
         }
@@ -205,12 +222,7 @@ impl<'a> Attempt<'a> {
                 }
             }
             Err(error) => {
-                if self.versions.running.contains_key(&name) {
-                    self.mistakes.push(error.to_string());
-                } else {
-                    // The new name may be a running domain's, misspelt or on its way to a rename.
-                    self.add_obscure(source, &error);
-                }
+                self.mistakes.push(error.to_string());
                 self.builder.remove(&name);
                 self.found.remove(&name);
                 self.rejected.insert(name);

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::unconfirmed::Unconfirmed;
 use crate::secret::Secret;
 use crate::store::charge::{Action, Charge, ChargeClass, Charges, Effect, Formula};
 use crate::store::claim::{Claim, ClaimKind, TICKETS_PER_LEDGER};
@@ -28,9 +29,6 @@ pub const HICCUP: Micros = 2 * SECOND;
 /// How long a quota's debt is sent again for, once its shard is back.
 const QUOTA_DEBT_LIFE: Micros = HOUR;
 
-/// How long the finish of an unconfirmed check is waited for.
-const UNCONFIRMED_LIFE: Micros = HOUR;
-
 pub struct Backlog {
     shards: Vec<Mutex<ShardBacklog>>,
     /// The debts and retries of all shards.
@@ -38,17 +36,10 @@ pub struct Backlog {
     max_size: usize,
 }
 
-#[derive(Default)]
 struct ShardBacklog {
     debts: HashMap<Counter, Debt>,
     retries: Vec<Operation>,
-    /// Use that the fallback admitted, and that Redis may or may not have counted.
-    unconfirmed: HashMap<Counter, Unconfirmed>,
-}
-
-struct Unconfirmed {
-    amount: u64,
-    last: StoreTime,
+    unconfirmed: Unconfirmed,
 }
 
 struct Debt {
@@ -60,6 +51,8 @@ struct Debt {
     /// A time in the period that it belongs to. For a finish, that can be an earlier period.
     counted_at: StoreTime,
     class: ChargeClass,
+    /// Whether finishes may come to return a part of it.
+    has_estimates: bool,
     /// The count above which use is overage too.
     overage_mark: Option<u64>,
     /// The highest that the count may be brought to, if a charge has bounded it.
@@ -70,8 +63,15 @@ struct Debt {
 
 impl Backlog {
     pub fn new(max_size: usize) -> Self {
+        let new_shard = |_| {
+            Mutex::new(ShardBacklog {
+                debts: HashMap::default(),
+                retries: Vec::new(),
+                unconfirmed: Unconfirmed::new(max_size.div_ceil(SHARDS)),
+            })
+        };
         Self {
-            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            shards: (0..SHARDS).map(new_shard).collect(),
             size: AtomicUsize::new(0),
             max_size,
         }
@@ -91,45 +91,49 @@ impl Backlog {
         let now = in_fallback.now;
         for (charge, reading) in charges.iter().zip(&in_fallback.readings) {
             let counter = charge.counter;
-            let ShardBacklog {
-                debts, unconfirmed, ..
-            } = &mut *self.shards[counter.key.shard()].lock();
+            let shard = &mut *self.shards[counter.key.shard()].lock();
             // Only Redis knows how much of the use was overage, so it works that out itself.
             if let Formula::Overage { of, mark } = charge.formula {
-                if let Some(debt) = debts.get_mut(&charges[of.index()].counter) {
+                if let Some(debt) = shard.debts.get_mut(&charges[of.index()].counter) {
                     debt.overage_mark = Some(mark);
                 }
                 continue;
             }
-            let amount = match charge.action.effect() {
-                _ if !reading.applied || !is_owed(counter.meter) => continue,
-                Effect::Use | Effect::Increase => i128::from(reading.amount),
-                Effect::Decrease if has_left(charge, now) => continue,
-                Effect::Decrease => {
-                    let withheld = withhold(unconfirmed.get_mut(&counter), reading.amount);
-                    -i128::from(reading.amount - withheld)
-                }
+            let is_return = match charge.action.effect() {
+                Effect::Use | Effect::Increase => false,
+                Effect::Decrease => true,
                 Effect::Note | Effect::None => continue,
             };
-            if !debts.contains_key(&counter) && !self.take_room(charge.class) {
+            if !reading.applied || !is_owed(counter.meter) || (is_return && has_left(charge, now)) {
                 continue;
             }
-            let debt = debts.entry(counter).or_insert_with(|| Debt {
+            if !shard.debts.contains_key(&counter) && !self.take_room(charge.class) {
+                continue;
+            }
+
+            let debt = shard.debts.entry(counter).or_insert_with(|| Debt {
                 amount: 0,
                 first: now,
                 last: now,
                 counted_at: now,
                 class: charge.class,
+                has_estimates: false,
                 overage_mark: None,
                 max_level: None,
                 digest_input: charges.provisional_input(counter.key).map(Vec::from),
             });
             if debt.class != ChargeClass::Quota && now > debt.first + HICCUP {
+                shard.unconfirmed.add(counter, debt.estimates(), now);
                 debt.amount = 0;
                 debt.first = now;
             }
-            debt.amount += amount;
+            if is_return {
+                debt.amount -= i128::from(shard.unconfirmed.absorb(counter, reading.amount));
+            } else {
+                debt.amount += i128::from(reading.amount);
+            }
             debt.last = now;
+            debt.has_estimates |= charge.is_volatile;
             debt.counted_at = match (counter.meter, charge.action.time()) {
                 (Meter::Calendar { .. }, Some(at)) => at,
                 _ => now,
@@ -141,23 +145,16 @@ impl Backlog {
     }
 
     /// Notes a check that the fallback admitted, and whose fate in Redis nobody will ever know.
-    ///
-    /// Its finish may return a part of its estimate. If Redis never counted the estimate, that
-    /// would erase other calls' use, so this much is withheld from what is returned.
     pub fn record_unconfirmed(&self, check: &Operation, in_fallback: &Outcome) {
-        let last = in_fallback.now;
         for charge in check.charges().iter() {
-            let is_use = charge.action.effect() == Effect::Use && is_owed(charge.counter.meter);
+            let Charge {
+                counter, amount, ..
+            } = *charge;
+            let is_use = charge.action.effect() == Effect::Use && is_owed(counter.meter);
             // Only a volatile count has finishes.
-            if !is_use || !charge.is_volatile {
-                continue;
-            }
-            let unconfirmed = &mut self.shards[charge.counter.key.shard()].lock().unconfirmed;
-            if unconfirmed.len() <= self.max_size / SHARDS {
-                let blank = Unconfirmed { amount: 0, last };
-                let entry = unconfirmed.entry(charge.counter).or_insert(blank);
-                entry.amount = entry.amount.saturating_add(charge.amount);
-                entry.last = last;
+            if is_use && charge.is_volatile {
+                let mut shard = self.shards[counter.key.shard()].lock();
+                shard.unconfirmed.add(counter, amount, in_fallback.now);
             }
         }
     }
@@ -186,12 +183,9 @@ impl Backlog {
     /// counts once.
     pub fn take(&self, shard: usize, secret: Secret, now: EstimatedTime) -> Vec<Operation> {
         let mut backlog = self.shards[shard].lock();
-        let is_recent =
-            |entry: &Unconfirmed| now.unix().since(entry.last.unix()) < UNCONFIRMED_LIFE;
-        backlog.unconfirmed.retain(|_, entry| is_recent(entry));
+        backlog.unconfirmed.forget_old(now);
         let debts = std::mem::take(&mut backlog.debts);
         let retries = std::mem::take(&mut backlog.retries);
-        drop(backlog);
 
         self.size
             .fetch_sub(debts.len() + retries.len(), Ordering::Relaxed);
@@ -202,7 +196,12 @@ impl Backlog {
             let life_left = match debt.class {
                 ChargeClass::Quota => QUOTA_DEBT_LIFE,
                 ChargeClass::Plain | ChargeClass::Capacity if age <= HICCUP => HICCUP,
-                ChargeClass::Plain | ChargeClass::Capacity => continue,
+                ChargeClass::Plain | ChargeClass::Capacity => {
+                    backlog
+                        .unconfirmed
+                        .add(counter, debt.estimates(), debt.last);
+                    continue;
+                }
             };
             let ledger = ledgers.numbered(1 + number / TICKETS_PER_LEDGER);
             let claim = Claim {
@@ -251,17 +250,13 @@ fn has_left(charge: &Charge, now: StoreTime) -> bool {
     }
 }
 
-/// Sets as much of an amount against unconfirmed use as that covers, and returns how much.
-fn withhold(unconfirmed: Option<&mut Unconfirmed>, amount: u64) -> u64 {
-    let Some(unconfirmed) = unconfirmed else {
-        return 0;
-    };
-    let withheld = amount.min(unconfirmed.amount);
-    unconfirmed.amount -= withheld;
-    withheld
-}
-
 impl Debt {
+    /// How much of it finishes might return.
+    fn estimates(&self) -> u64 {
+        let amount = u64::try_from(self.amount).unwrap_or(0);
+        if self.has_estimates { amount } else { 0 }
+    }
+
     fn charges(&self, mut counter: Counter, secret: Secret) -> Charges {
         if let Some(input) = &self.digest_input {
             counter.key = Key::new(secret.digest_of(input), counter.key.shard());
@@ -282,5 +277,93 @@ impl Debt {
             charges.push(overage.with_formula(Formula::Overage { of, mark }));
         }
         charges
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::memory::Counters;
+    use crate::time::{DAY, MINUTE, UnixTime};
+
+    const NOON: UnixTime = UnixTime::from_micros(1_000 * DAY + 12 * HOUR);
+
+    /// A Redis that misses operations, and a fallback that takes them.
+    struct Outage {
+        redis: Counters,
+        fallback: Counters,
+        backlog: Backlog,
+    }
+
+    impl Outage {
+        fn new() -> Self {
+            Self {
+                redis: Counters::new(100),
+                fallback: Counters::new(100),
+                backlog: Backlog::new(100),
+            }
+        }
+
+        fn miss(&self, charge: Charge, now: UnixTime) {
+            let operation = Operation::strict_check(Charges::from_iter([charge]));
+            let outcome = self.fallback.apply(&operation, 1, || now).unwrap();
+            self.backlog.record_debt(&operation, &outcome);
+        }
+
+        /// Delivers the backlog, applies the charge in Redis, and gives this period's count and the last.
+        fn reach(&self, charge: Charge, now: UnixTime) -> (u64, u64) {
+            let secret = Secret::random().unwrap();
+            for missed in self.backlog.take(0, secret, EstimatedTime::new(now)) {
+                self.redis.apply(&missed, 1, || now).unwrap();
+            }
+            let operation = Operation::strict_check(Charges::from_iter([charge]));
+            let reading = self.redis.apply(&operation, 1, || now).unwrap().readings[0];
+            (reading.used, reading.previous)
+        }
+    }
+
+    fn charge(meter: Meter, class: ChargeClass, action: Action, amount: u64) -> Charge {
+        let key = Key::new(1 << 8, 0);
+        Charge {
+            class,
+            is_volatile: true,
+            ..Charge::new(Counter { key, meter }, action, amount, 0)
+        }
+    }
+
+    #[test]
+    fn an_estimate_that_was_dropped_returns_nobody_elses_use() {
+        let at = StoreTime::read_by_store(NOON);
+        let meter = Meter::Fixed { length: DAY };
+        let charge = |action, amount| charge(meter, ChargeClass::Plain, action, amount);
+        let outage = Outage::new();
+        outage.reach(charge(Action::Add, 50_000), NOON);
+        outage.miss(charge(Action::Add, 40_000), NOON);
+        outage.reach(charge(Action::Read, 0), NOON + MINUTE);
+
+        outage.miss(charge(Action::TakeBack { at }, 39_900), NOON + MINUTE);
+        let (used, _) = outage.reach(charge(Action::Read, 0), NOON + MINUTE);
+        assert_eq!(used, 50_000);
+    }
+
+    #[test]
+    fn a_finish_after_midnight_corrects_the_day_of_its_check() {
+        let days_around = |now: UnixTime| Meter::Calendar {
+            bounds: [0, 1, 2, 3].map(|days| now - 36 * HOUR + days * DAY),
+        };
+        let at = StoreTime::read_by_store(NOON);
+        let today = |action, amount| charge(days_around(NOON), ChargeClass::Quota, action, amount);
+        let later = NOON + DAY;
+        let tomorrow =
+            |action, amount| charge(days_around(later), ChargeClass::Quota, action, amount);
+        let outage = Outage::new();
+        outage.miss(today(Action::Add, 10_000), NOON);
+        assert_eq!(
+            outage.reach(tomorrow(Action::Add, 30_000), later),
+            (30_000, 10_000)
+        );
+
+        outage.miss(today(Action::TakeBack { at }, 10_000), later);
+        assert_eq!(outage.reach(tomorrow(Action::Read, 0), later), (30_000, 0));
     }
 }

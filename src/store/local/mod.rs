@@ -7,3 +7,4 @@
 pub(super) mod backlog;
 pub(super) mod fallback;
 pub(super) mod refusal_cache;
+mod unconfirmed;

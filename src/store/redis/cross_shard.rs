@@ -55,7 +55,8 @@ pub async fn apply_in_parts(
 }
 
 /// The caller's own limits go first, so that a spent caller never troubles the capacity that all
-/// share. Quotas go last, and so seldom need giving back.
+/// share. Quotas come next, and so seldom need giving back. Refunds go last, since they cannot be
+/// undone.
 fn split(whole: &Operation) -> Vec<Part> {
     let mut shards = Vec::new();
     for charge in whole.charges().iter() {
@@ -67,7 +68,10 @@ fn split(whole: &Operation) -> Vec<Part> {
     let mut parts: Vec<Part> = shards.iter().map(|shard| part_on(*shard, whole)).collect();
     parts.sort_by_key(|part| {
         let charges = part.operation.charges().iter();
-        charges.map(|charge| charge.class).max()
+        let refunds = charges
+            .clone()
+            .any(|charge| charge.action == Action::Refund);
+        (refunds, charges.map(|charge| charge.class).max())
     });
     parts
 }

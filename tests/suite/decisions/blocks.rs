@@ -6,6 +6,7 @@ use super::usage::used;
 use crate::support::rig::{Rig, StoreKind};
 
 on_both_stores!(
+    refunded_use_counts_towards_no_block,
     estimates_alone_start_no_block,
     an_unlimited_plan_ends_the_block,
     an_unlimited_override_ends_the_block,
@@ -97,4 +98,20 @@ async fn estimates_alone_start_no_block(store: StoreKind) {
     assert_eq!(third.status, 200);
     rig.finish(&third, "tokens=9000").await;
     assert_eq!(rig.check("tenant=a").await.retry_after(), Some(7_200));
+}
+
+async fn refunded_use_counts_towards_no_block(store: StoreKind) {
+    let size = "window: 5/h, outcome: { status: 401 }, block_for: 1h";
+    let rig = Rig::start(
+        store,
+        &format!("limits: [{{ name: logins, per: user, {size} }}]"),
+    )
+    .await;
+    let fail = async || rig.finish(&rig.check("user=a").await, "status=401").await;
+    for _ in 0..4 {
+        fail().await;
+    }
+    assert_eq!(rig.amend("refund", "user=a cost=4").await.left("logins"), 5);
+    fail().await;
+    assert_eq!(rig.check("user=a").await.status, 200);
 }

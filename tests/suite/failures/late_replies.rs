@@ -1,5 +1,6 @@
 //! Calls that were decided without Redis are finished once it answers again.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::client::{Answer, Client};
@@ -73,6 +74,8 @@ async fn a_check_that_redis_never_saw_returns_nobody_elses_use() {
     })
     .await;
 
+    until_all_are(&client, 35_000).await;
+
     // The excess of a second call shows when the backlog has been delivered.
     finish(&client, &lost, 0).await;
     wire.delay_replies(350);
@@ -82,35 +85,73 @@ async fn a_check_that_redis_never_saw_returns_nobody_elses_use() {
     until_all_are(&client, 35_007).await;
 }
 
+/// A cluster whose node with the capacity limit is frozen, and a tenant whose keys are elsewhere.
+struct FrozenGuard {
+    cluster: Cluster,
+    node: usize,
+    _weir: Weir,
+    client: Client,
+    tenant: String,
+}
+
+impl FrozenGuard {
+    async fn start(policy: &str) -> Self {
+        let cluster = Cluster::start(&[]).await;
+        let weir = Weir::start(
+            policy,
+            &["--redis", &cluster.url(), "--redis-timeout=400ms"],
+        );
+        let client = Client::of(&weir);
+        assert!(client.check("n=1").await.passed());
+        let has_counters = |node: &usize| !cluster.counters(*node).is_empty();
+        let node = (0..3).find(has_counters).unwrap();
+        for number in 0..30 {
+            let tenant = format!("t{number}");
+            let before = cluster.counters(node).len();
+            assert!(client.check(&format!("tenant={tenant}")).await.passed());
+            if cluster.counters(node).len() == before {
+                cluster.0[node].process.signal(Signal::STOP);
+                return Self {
+                    cluster,
+                    node,
+                    _weir: weir,
+                    client,
+                    tenant,
+                };
+            }
+        }
+        panic!("all tenants are on one node");
+    }
+
+    fn thaw(&self) {
+        self.cluster.0[self.node].process.signal(Signal::CONT);
+    }
+}
+
 #[tokio::test]
-async fn a_slow_capacity_shard_closes_no_route_of_a_healthy_one() {
+async fn a_slow_capacity_shard_closes_no_route_and_loses_no_excess() {
     let policy = "
 domain: api
 on_failure: deny
 limits:
-  - { name: guard, window: 1000/h }
-  - { name: monthly, per: tenant, quota: 100/month }";
-    let cluster = Cluster::start(&[]).await;
-    let weir = Weir::start(policy, &["--redis", &cluster.url(), "--redis-timeout=2s"]);
-    let client = Client::of(&weir);
-    assert!(client.check("").await.passed());
-    let has_counters = |node: &usize| !cluster.counters(*node).is_empty();
-    let guards_node = (0..3).find(has_counters).unwrap();
-    let mut healthy_call = None;
-    for number in 0..30 {
-        let call = format!("tenant=t{number}");
-        let before = cluster.counters(guards_node).len();
-        assert!(client.check(&call).await.passed());
-        if cluster.counters(guards_node).len() == before {
-            healthy_call = Some(call);
-            break;
-        }
-    }
+  - { name: guard, quota: 100000/year, counts: n }
+  - { name: monthly, per: tenant, quota: 100/month }
+  - { name: jobs, per: tenant, concurrent: 5 }";
+    let frozen = FrozenGuard::start(policy).await;
+    let client = &frozen.client;
+    let checked = client
+        .check(&format!("tenant={} n=4000", frozen.tenant))
+        .await;
+    frozen.thaw();
+    assert_eq!(checked.status, 200);
+    assert_eq!(checked.left("monthly"), 98);
 
-    let frozen = &cluster.0[guards_node].process;
-    frozen.signal(rustix::process::Signal::STOP);
-    let answer = client.check(&healthy_call.unwrap()).await;
-    frozen.signal(rustix::process::Signal::CONT);
-    assert_eq!(answer.status, 200);
-    assert_eq!(answer.left("monthly"), 98);
+    finish(client, &checked, 9_000).await;
+    within(10, "the guard has counted it all", async || {
+        let explained = client
+            .admin("POST explain", json!({ "attributes": {} }))
+            .await;
+        explained.body["limits"][0]["remaining"] == 100_000 - 9_001
+    })
+    .await;
 }

@@ -219,6 +219,16 @@ fn a_domain_that_is_defined_twice_is_kept_until_it_has_moved() {
 }
 
 #[test]
+fn a_file_that_was_overwritten_with_anothers_domain_keeps_its_own() {
+    for (file, pasted) in [("a.yaml", "b=7"), ("b.yaml", "a=7")] {
+        for mut folder in Folder::in_each_dialect() {
+            folder.write(file, pasted);
+            assert_eq!(folder.reload(), "a=1 b=2 !");
+        }
+    }
+}
+
+#[test]
 fn a_domain_can_change_its_dialect_but_not_lose_its_limits() {
     let mut folder = Folder::new(Dialect::Weir, Default::default());
     folder.write_text("a.yaml", "domain: a\n");
