@@ -47,6 +47,18 @@ fn assert_domain_errors(cases: &[(impl AsRef<str>, &str)]) {
     }
 }
 
+/// Each case has the end of a limit and any more keys, and a part of its one warning.
+fn assert_warnings(cases: &[(impl AsRef<str>, &str)]) {
+    for (rest, advice) in cases {
+        let rest = rest.as_ref();
+        let warnings = warnings(&format!("limits: [{{ name: a, rate: 5/s, {rest}"));
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(advice),
+            "{rest}: {warnings:?}"
+        );
+    }
+}
+
 #[test]
 fn an_error_has_its_place_and_a_suggestion() {
     let policy = "# rules\ndomain: api\nlimits:\n  - name: first\n    rate: 1/s\n  - name: second\n    rate: 1/s\n    brust:\n      5\n";
@@ -403,13 +415,7 @@ fn a_near_miss_of_an_attribute_is_a_warning() {
             "write `outcome: { status: 401 }`",
         ),
     ];
-    for (rest, advice) in cases {
-        let warnings = warnings(&format!("limits: [{{ name: a, rate: 5/s, {rest}"));
-        assert!(
-            warnings.len() == 1 && warnings[0].contains(advice),
-            "{rest}: {warnings:?}"
-        );
-    }
+    assert_warnings(&cases);
 }
 
 #[test]
@@ -436,13 +442,7 @@ fn a_value_that_is_almost_surely_a_slip_is_a_warning() {
     }
     cases.push(("}]\ntenants: { 'a, b': {} }".into(), "each tenant an entry"));
     cases.push(("}]\ntenants: { “a”: {} }".into(), "curly quotes"));
-    for (rest, advice) in cases {
-        let warnings = warnings(&format!("limits: [{{ name: a, rate: 5/s, {rest}"));
-        assert!(
-            warnings.len() == 1 && warnings[0].contains(advice),
-            "{rest}: {warnings:?}"
-        );
-    }
+    assert_warnings(&cases);
 }
 
 #[test]
