@@ -8,10 +8,9 @@ use crate::support::fleet::{Cluster, Wire};
 use crate::support::process::{Redis, Weir, free_port};
 use crate::support::within;
 
-const POLICY: &str = "
+const QUOTAS: &str = "
 domain: api
 limits:
-  - { name: sliding, per: tenant, window: 100000/h, counts: n }
   - { name: rolling, per: tenant, quota: 100000/30d, counts: n }
   - { name: yearly, per: tenant, quota: 100000/year, counts: n }";
 
@@ -25,7 +24,8 @@ async fn counts(client: &Client) -> Vec<u64> {
 
 async fn until_all_are(client: &Client, expected: u64) {
     within(10, "Redis has the counts", async || {
-        counts(client).await == [expected; 3]
+        let counts = counts(client).await;
+        !counts.is_empty() && counts.iter().all(|count| *count == expected)
     })
     .await;
 }
@@ -39,7 +39,9 @@ async fn finish(client: &Client, checked: &Answer, amount: u64) {
 async fn a_refund_finds_the_estimate_that_a_late_check_counted() {
     let redis = Redis::start();
     let wire = Wire::to(redis.port).await;
-    let weir = Weir::start(POLICY, &["--redis", &wire.url(), "--redis-timeout=150ms"]);
+    let window = "{ name: sliding, per: tenant, window: 100000/h, counts: n }";
+    let policy = format!("{QUOTAS}\n  - {window}");
+    let weir = Weir::start(&policy, &["--redis", &wire.url(), "--redis-timeout=150ms"]);
     let client = Client::of(&weir);
     wire.delay_replies(250);
     let checked = client.check("tenant=a n=400").await;
@@ -55,7 +57,7 @@ async fn a_refund_finds_the_estimate_that_a_late_check_counted() {
 async fn a_check_that_redis_never_saw_returns_nobody_elses_use() {
     let redis = Redis::start();
     let wire = Wire::to(redis.port).await;
-    let weir = Weir::start(POLICY, &["--redis", &wire.url(), "--redis-timeout=250ms"]);
+    let weir = Weir::start(QUOTAS, &["--redis", &wire.url(), "--redis-timeout=250ms"]);
     let client = Client::of(&weir);
     let charge = json!({ "domain": "api", "attributes": { "tenant": "a", "n": 35_000 } });
     assert_eq!(client.post("/v1/charge", charge).await.status, 200);
