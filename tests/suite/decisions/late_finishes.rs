@@ -12,6 +12,7 @@ on_both_stores!(
     an_expired_ticket_without_an_excess_is_gone,
     an_expired_ticket_is_gone_after_a_day,
     an_expired_ticket_for_a_cost_is_gone_after_an_hour,
+    a_reload_does_not_reopen_a_finished_ticket,
     a_ticket_that_was_finished_in_time_adds_nothing_later,
     an_expired_ticket_frees_nobody_elses_slot,
 );
@@ -114,6 +115,19 @@ async fn an_expired_ticket_for_a_cost_is_gone_after_an_hour(store: StoreKind) {
     rig.advance(MINUTE);
     assert_eq!(rig.finish(&second, "cost=700").await.status, 410);
     assert_eq!(tokens(&rig).await, 800);
+}
+
+async fn a_reload_does_not_reopen_a_finished_ticket(store: StoreKind) {
+    let by_cost = "ticket_life: 1min\nlimits: [{ name: tokens, per: tenant, quota: 1000/month }]";
+    let rig = Rig::start(store, by_cost).await;
+    let checked = rig.check("tenant=a cost=100").await;
+    let report = "cost=700 tokens=700";
+    assert_eq!(rig.finish(&checked, report).await.status, 200);
+
+    rig.advance(2 * HOUR);
+    rig.set_policy(&policy("quota: 1000/month", "1min"));
+    rig.finish(&checked, report).await;
+    assert_eq!(tokens(&rig).await, 700);
 }
 
 async fn a_ticket_that_was_finished_in_time_adds_nothing_later(store: StoreKind) {
