@@ -28,6 +28,7 @@ mod matching;
 mod monitoring;
 mod outbound;
 mod policy_files;
+mod properties;
 mod quotas;
 mod races;
 mod ratelimit;
