@@ -478,6 +478,10 @@ fn a_path_names_who_pays_only_where_its_route_says_so() {
             "user",
             "request_headers: { user: x-user }\nlimits: [{ name: a, rate: 5/s }]",
         ),
+        (
+            "user",
+            "limits: [{ name: a, per: remote_address, unless: { user: { present: true } }, rate: 5/s }]",
+        ),
         ("org", "limits: [{ name: q, per: org, quota: 5/day }]"),
         (
             "org",

@@ -6,6 +6,7 @@
 
 use super::routes::Matching;
 use crate::policy::allowance::Kind;
+use crate::policy::condition::Conditions;
 use crate::policy::domain::Domain;
 use crate::policy::limit::Limit;
 use crate::policy::read::Problem;
@@ -58,6 +59,15 @@ fn is_quota_without_caller(limit: &Limit) -> bool {
     is_quota && !limit.per.iter().any(|id| CALLERS.contains(id))
 }
 
+/// Whether a limit is for anonymous callers, and knows them by their lack of this attribute.
+fn is_for_callers_without(limit: &Limit, id: AttributeId) -> bool {
+    let mut unless = limit.unless.iter().flat_map(Conditions::tests);
+    let mut when = limit.when.iter().flat_map(Conditions::tests);
+    limit.per == [AttributeId::ADDRESS]
+        && (unless.any(|test| test.attribute == id && test.accepts_any_value)
+            || when.any(|test| test.attribute == id && test.accepts_absence))
+}
+
 fn why_it_pays(domain: &Domain, quotas: &[&Limit], route: usize, name: &str) -> Option<String> {
     let id = domain.schema.id(name.as_bytes())?;
     if id == AttributeId::TENANT {
@@ -69,6 +79,12 @@ fn why_it_pays(domain: &Domain, quotas: &[&Limit], route: usize, name: &str) -> 
         .find(|(attribute, _)| attribute == name)
     {
         return Some(format!("that comes from the header `{header}`"));
+    }
+    if let Some(limit) = domain
+        .limits()
+        .find(|limit| is_for_callers_without(limit, id))
+    {
+        return Some(format!("a call with it escapes the limit `{}`", limit.name));
     }
     let applies = |quota: &Limit| quota.routes.is_empty() || quota.names_route(route);
     let quota = quotas
