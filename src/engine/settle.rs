@@ -91,7 +91,8 @@ pub fn prepare_renewal<'p>(context: Context<'p, '_>, ticket: &Ticket) -> Pending
                 let at = item.counted_at;
                 Charge::new(in_flight, Action::Renew { at }, item.amount, 0)
             }
-            None => Charge::read(item.counter),
+            // Any record on the shard will do. The count itself would be aged by the ticket's meter.
+            None => Charge::read(item.counter.companion(Role::Block { length: 0 })),
         });
     }
     // It must come before the first slot lapses, since somebody else may then have that. A slot of
