@@ -7,4 +7,4 @@ mod explain;
 mod usage;
 
 pub use explain::explain;
-pub use usage::{consumers, holdings, reset, usage};
+pub use usage::{consumers, find_counters, reset, usage};

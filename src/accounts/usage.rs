@@ -4,33 +4,36 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::engine::{self, Holding, Invalid, Request, Usage};
+use crate::engine::{self, Invalid, Request, Usage, UsageCounter};
 use crate::limiter::Limiter;
 use crate::policy::{Domain, Limit};
 use crate::store::{Consumer, Operation, Outcome, PAGE, Store, StoreError};
 
 /// The counts of the `wanted` limits that the request's attributes pick out.
-pub fn holdings<'p>(
+pub fn find_counters<'p>(
     limiter: &'p Limiter,
     domain: &'p Domain,
     request: &Request<'_>,
     wanted: impl Fn(&Limit) -> bool,
-) -> Result<Vec<Holding<'p>>, Invalid> {
-    limiter.with_context(|context| engine::holdings(context, domain, request, wanted))
+) -> Result<Vec<UsageCounter<'p>>, Invalid> {
+    limiter.with_context(|context| engine::find_counters(context, domain, request, wanted))
 }
 
 /// The usage of each count, in order.
-pub async fn usage(limiter: &Limiter, holdings: &[&Holding<'_>]) -> Result<Vec<Usage>, StoreError> {
+pub async fn usage(
+    limiter: &Limiter,
+    counters: &[&UsageCounter<'_>],
+) -> Result<Vec<Usage>, StoreError> {
     let (operations, inspections): (Vec<_>, Vec<_>) =
-        holdings.iter().map(|holding| holding.inspect()).unzip();
+        counters.iter().map(|counter| counter.inspect()).unzip();
     let outcomes = apply_all(limiter.store(), operations).await?;
     let inspected = inspections.iter().zip(&outcomes);
     let usage = inspected.map(|(inspection, outcome)| inspection.usage(outcome));
     Ok(usage.collect())
 }
 
-pub async fn reset(limiter: &Limiter, holdings: &[Holding<'_>]) -> Result<(), StoreError> {
-    let operations = holdings.iter().map(Holding::reset).collect();
+pub async fn reset(limiter: &Limiter, counters: &[UsageCounter<'_>]) -> Result<(), StoreError> {
+    let operations = counters.iter().map(UsageCounter::reset).collect();
     apply_all(limiter.store(), operations).await?;
     Ok(())
 }

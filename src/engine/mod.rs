@@ -66,5 +66,5 @@ pub use settle::{PendingSettlement, prepare_finish, prepare_renewal};
 pub use status::LimitStatus;
 pub use terms::{Terms, terms};
 pub use ticket::{Serial, Ticket};
-pub use usage::{Holding, Spent, Usage, holdings};
+pub use usage::{Usage, UsageCounter, UseInPeriod, find_counters};
 pub use utilisation::utilisation_report;

@@ -14,7 +14,7 @@ use crate::store::{
 use crate::time::{Micros, UnixTime};
 
 /// One count of one limit.
-pub struct Holding<'p> {
+pub struct UsageCounter<'p> {
     pub limit: &'p Limit,
     /// Set if the limit counts each route by itself.
     pub route: Option<&'p Route>,
@@ -27,7 +27,7 @@ pub struct Holding<'p> {
 
 /// The use in one period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spent {
+pub struct UseInPeriod {
     pub used: u64,
     pub overage: u64,
     /// The start and the end of a calendar period.
@@ -37,9 +37,9 @@ pub struct Spent {
 pub struct Usage {
     pub size: u64,
     pub reset: Micros,
-    pub current: Spent,
+    pub current: UseInPeriod,
     /// Only calendar quotas remember the last period.
-    pub last: Option<Spent>,
+    pub last: Option<UseInPeriod>,
 }
 
 impl Usage {
@@ -49,15 +49,15 @@ impl Usage {
 }
 
 /// The counts that the request's attributes pick out. Without a route, those of each route.
-pub fn holdings<'p>(
+pub fn find_counters<'p>(
     context: Context<'p, '_>,
     domain: &'p Domain,
     request: &Request<'_>,
     wanted: impl Fn(&Limit) -> bool,
-) -> Result<Vec<Holding<'p>>, Invalid> {
+) -> Result<Vec<UsageCounter<'p>>, Invalid> {
     let mut caller = Caller::identify(context, domain, request)?;
     let sent_route = Some(caller.route).filter(|route| route.name != Route::OTHER);
-    let mut holdings = Vec::new();
+    let mut counters = Vec::new();
     for limit in domain.limits() {
         let has_count = !matches!(limit.allowance.kind, Kind::Deny | Kind::Utilisation);
         let is_sent = |id: &AttributeId| caller.attributes.get(*id).is_some();
@@ -73,7 +73,7 @@ pub fn holdings<'p>(
                 continue;
             }
             let allowance = caller.allowance(limit);
-            holdings.push(Holding {
+            counters.push(UsageCounter {
                 limit,
                 route,
                 plan: caller.plan,
@@ -84,7 +84,7 @@ pub fn holdings<'p>(
             });
         }
     }
-    Ok(holdings)
+    Ok(counters)
 }
 
 /// The route of each of the limit's counts. A limit that is not per route has one count, and none.
@@ -124,7 +124,7 @@ pub struct Inspection {
     meter: Meter,
 }
 
-impl Holding<'_> {
+impl UsageCounter<'_> {
     /// The second bucket of a fair rate.
     fn fair_total(&self) -> Option<Counter> {
         let is_fair_rate = !self.limit.fair.is_empty() && !self.counter.meter.is_slots();
@@ -178,7 +178,7 @@ impl Inspection {
         let mut usage = Usage {
             size: count.ceiling,
             reset: count.reset,
-            current: Spent {
+            current: UseInPeriod {
                 used: count.used,
                 overage: overage.used,
                 period: None,
@@ -188,7 +188,7 @@ impl Inspection {
         if let Meter::Calendar { bounds } = self.meter {
             let [last_start, start, end, _] = bounds;
             usage.current.period = Some((start, end));
-            usage.last = Some(Spent {
+            usage.last = Some(UseInPeriod {
                 used: count.previous,
                 overage: overage.previous,
                 period: Some((last_start, start)),

@@ -17,7 +17,7 @@ use super::usage::{PeriodUsage, tenant_holdings};
 use crate::accounts;
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
-use crate::engine::Holding;
+use crate::engine::UsageCounter;
 use crate::limiter::Limiter;
 use crate::policy::{Kind, Limit};
 use crate::store::{Consumer, PAGE};
@@ -102,15 +102,15 @@ async fn rows(
     let mut quotas = Vec::new();
     for consumer in &consumers {
         let plan = consumer.plan.as_deref();
-        for holding in tenant_holdings(&limiter, domain, &consumer.tenant, plan, is_quota)? {
-            quotas.push((consumer, holding));
+        for counter in tenant_holdings(&limiter, domain, &consumer.tenant, plan, is_quota)? {
+            quotas.push((consumer, counter));
         }
     }
-    let holdings: Vec<&Holding> = quotas.iter().map(|(_, holding)| holding).collect();
-    let usages = accounts::usage(&limiter, &holdings).await?;
+    let counters: Vec<&UsageCounter> = quotas.iter().map(|(_, counter)| counter).collect();
+    let usages = accounts::usage(&limiter, &counters).await?;
 
     let mut rows = Vec::new();
-    for ((consumer, holding), usage) in quotas.iter().zip(usages) {
+    for ((consumer, counter), usage) in quotas.iter().zip(usages) {
         let spent = match period {
             Period::Current => Some(usage.current),
             Period::Last => usage.last,
@@ -118,12 +118,12 @@ async fn rows(
         let Some(spent) = spent.filter(|spent| spent.used > 0 || spent.overage > 0) else {
             continue;
         };
-        let shows_quota = period == Period::Current && !holding.allowance.is_unlimited();
+        let shows_quota = period == Period::Current && !counter.allowance.is_unlimited();
         rows.push(Row {
             tenant: String::from_utf8_lossy(&consumer.tenant).into_owned(),
-            plan: holding.plan.map(|plan| plan.name.clone()),
-            limit: holding.limit.name.clone(),
-            route: holding.route.map(|route| route.name.clone()),
+            plan: counter.plan.map(|plan| plan.name.clone()),
+            limit: counter.limit.name.clone(),
+            route: counter.route.map(|route| route.name.clone()),
             quota: shows_quota.then_some(usage.size),
             usage: spent.into(),
         });

@@ -39,17 +39,17 @@ pub(super) async fn reset(
         None => is_reset_by_default(limit),
     };
     let request = reset.attributes.request(&domain.name);
-    let holdings = accounts::holdings(&limiter, domain, &request, is_wanted)?;
-    if holdings.is_empty() {
+    let counters = accounts::find_counters(&limiter, domain, &request, is_wanted)?;
+    if counters.is_empty() {
         return Err(Problem::bad_request(
             "these attributes pick out no counter; give all that a limit is `per`",
         ));
     }
-    accounts::reset(&limiter, &holdings).await?;
+    accounts::reset(&limiter, &counters).await?;
 
-    let mut limits: Vec<&str> = holdings
+    let mut limits: Vec<&str> = counters
         .iter()
-        .map(|holding| &*holding.limit.name)
+        .map(|counter| &*counter.limit.name)
         .collect();
     limits.dedup();
     // Only the tenant is logged, because the other attributes may be login names or addresses.

@@ -9,7 +9,7 @@ use super::lookup::{find_domain, tenant_name};
 use crate::accounts;
 use crate::api::http::problem::Problem;
 use crate::api::live::Live;
-use crate::engine::{Holding, Request, Spent};
+use crate::engine::{Request, UsageCounter, UseInPeriod};
 use crate::limiter::Limiter;
 use crate::policy::{AttributeId, Domain, Limit};
 use crate::time::whole_seconds;
@@ -43,8 +43,8 @@ pub(super) struct PeriodUsage {
     pub overage: u64,
 }
 
-impl From<Spent> for PeriodUsage {
-    fn from(spent: Spent) -> Self {
+impl From<UseInPeriod> for PeriodUsage {
+    fn from(spent: UseInPeriod) -> Self {
         Self {
             start: spent.period.map(|(start, _)| start.timestamp()),
             end: spent.period.map(|(_, end)| end.timestamp()),
@@ -73,18 +73,18 @@ pub(super) async fn describe(
     let mut consumers = accounts::consumers(limiter, domain, Some(tenant.as_bytes())).await?;
     let named_plan = consumers.pop().and_then(|consumer| consumer.plan);
     let named_plan = named_plan.as_deref();
-    let holdings = tenant_holdings(limiter, domain, tenant.as_bytes(), named_plan, |_| true)?;
-    let holdings: Vec<&Holding> = holdings.iter().collect();
-    let usages = accounts::usage(limiter, &holdings).await?;
+    let counters = tenant_holdings(limiter, domain, tenant.as_bytes(), named_plan, |_| true)?;
+    let counters: Vec<&UsageCounter> = counters.iter().collect();
+    let usages = accounts::usage(limiter, &counters).await?;
 
     let mut limits = Vec::new();
-    for (holding, usage) in holdings.iter().zip(usages) {
-        let is_limited = !holding.allowance.is_unlimited();
+    for (counter, usage) in counters.iter().zip(usages) {
+        let is_limited = !counter.allowance.is_unlimited();
         limits.push(LimitUsage {
-            name: holding.limit.name.clone(),
-            route: holding.route.map(|route| route.name.clone()),
-            kind: holding.allowance.key(),
-            allows: holding.allowance.to_string(),
+            name: counter.limit.name.clone(),
+            route: counter.route.map(|route| route.name.clone()),
+            kind: counter.allowance.key(),
+            allows: counter.allowance.to_string(),
             limit: is_limited.then_some(usage.size),
             remaining: is_limited.then(|| usage.remaining()),
             reset: whole_seconds(usage.reset),
@@ -92,7 +92,7 @@ pub(super) async fn describe(
             last: usage.last.map(PeriodUsage::from),
         });
     }
-    let plan = holdings.first().and_then(|holding| holding.plan);
+    let plan = counters.first().and_then(|counter| counter.plan);
     Ok(TenantUsage {
         tenant,
         plan: plan.map(|plan| plan.name.clone()),
@@ -107,11 +107,16 @@ pub(super) fn tenant_holdings<'p>(
     tenant: &[u8],
     plan: Option<&str>,
     is_wanted: fn(&Limit) -> bool,
-) -> Result<Vec<Holding<'p>>, Problem> {
+) -> Result<Vec<UsageCounter<'p>>, Problem> {
     let plan = plan.unwrap_or_default().as_bytes();
     let request = Request::with(&domain.name, [("tenant", tenant), ("plan", plan)]);
     let is_reported = |limit: &Limit| {
         limit.is_public() && limit.per.contains(&AttributeId::TENANT) && is_wanted(limit)
     };
-    Ok(accounts::holdings(limiter, domain, &request, is_reported)?)
+    Ok(accounts::find_counters(
+        limiter,
+        domain,
+        &request,
+        is_reported,
+    )?)
 }

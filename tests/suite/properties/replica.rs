@@ -209,18 +209,18 @@ impl Replica {
             .unwrap();
         let request = self.request(&call.attributes);
         let is_wanted = |limit: &weir::policy::Limit| limits.contains(&&*limit.name);
-        let holdings = accounts::holdings(&self.limiter, domain, &request, is_wanted).unwrap();
-        let on_route: Vec<_> = holdings
+        let counters = accounts::find_counters(&self.limiter, domain, &request, is_wanted).unwrap();
+        let on_route: Vec<_> = counters
             .iter()
-            .filter(|holding| holding.route.is_none_or(|counted| counted.name == route))
+            .filter(|counter| counter.route.is_none_or(|counted| counted.name == route))
             .collect();
         // The spy has noted the cause of a failure.
         let usages = accounts::usage(&self.limiter, &on_route)
             .await
             .unwrap_or_default();
         let mut used = Vec::new();
-        for (holding, usage) in on_route.iter().zip(usages) {
-            used.push((holding.limit.name.clone(), usage.current.used));
+        for (counter, usage) in on_route.iter().zip(usages) {
+            used.push((counter.limit.name.clone(), usage.current.used));
         }
         used
     }
