@@ -307,14 +307,10 @@ async fn the_api_is_guarded_and_metrics_are_not() {
 
 #[tokio::test]
 async fn every_described_call_is_served() {
-    let (rig, description) = (
-        Rig::in_memory(HOURLY).await,
-        project_file("proto/openapi.yaml"),
-    );
-    let (client, paths) = (
-        rig.next(),
-        yaml_serde::from_str::<Value>(&description).unwrap()["paths"].clone(),
-    );
+    let rig = Rig::in_memory(HOURLY).await;
+    let description = project_file("proto/openapi.yaml");
+    let client = rig.next();
+    let paths = yaml_serde::from_str::<Value>(&description).unwrap()["paths"].clone();
     for (path, item) in paths.as_object().unwrap() {
         let base = if item.get("servers").is_some() {
             &client.http_url
@@ -352,7 +348,8 @@ async fn the_commands_drive_the_api_and_are_logged() {
         )),
         &["--redis", &redis.url(), "--redis-timeout=5s"],
     );
-    let (client, admin) = (Client::of(&server), format!("--admin={}", server.admin));
+    let client = Client::of(&server);
+    let admin = format!("--admin={}", server.admin);
     let run = |line: &str| {
         let (code, output) = weir(&line.split('|').chain([&*admin]).collect::<Vec<_>>());
         assert_eq!(code, Some(0), "{line}: {output}");
@@ -413,7 +410,8 @@ async fn the_commands_drive_the_api_and_are_logged() {
 
 #[tokio::test]
 async fn a_state_file_keeps_quotas_and_overrides() {
-    let (folder, policy) = (TempDir::new().unwrap(), whole(HOURLY));
+    let folder = TempDir::new().unwrap();
+    let policy = whole(HOURLY);
     let path = folder.path().join("state");
     let flag = format!("--state-file={}", path.display());
     let plain = Weir::start(&policy, &[]);

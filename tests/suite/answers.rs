@@ -67,10 +67,8 @@ async fn waiting_the_retry_after_is_enough(store: StoreKind) {
         "window: N/Ps, style: fixed",
         "window: N/Ps, style: weighted",
     ];
-    let (rig, mut random) = (
-        Rig::start(store, "limits: []").await,
-        fastrand::Rng::with_seed(17),
-    );
+    let rig = Rig::start(store, "limits: []").await;
+    let mut random = fastrand::Rng::with_seed(17);
     let mut refusals = 0;
     for round in 0..40 {
         let limits = (0..random.usize(1..4)).map(|index| {

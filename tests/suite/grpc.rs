@@ -308,10 +308,8 @@ async fn raw_call(rig: &Rig, path: &str, pieces: &[&[u8]]) -> (GrpcCode, usize) 
 
 #[tokio::test]
 async fn a_message_may_come_in_pieces_and_a_broken_one_charges_nothing() {
-    let (rig, method) = (
-        Rig::in_memory(POLICY).await,
-        "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
-    );
+    let rig = Rig::in_memory(POLICY).await;
+    let method = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
     let message = envoy_call([descriptor("tenant=a")]).encode_to_vec();
     let framed = [&[0, 0, 0, 0, message.len() as u8][..], &message].concat();
     let (code, length) = raw_call(&rig, method, &framed.chunks(3).collect::<Vec<_>>()).await;

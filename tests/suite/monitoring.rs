@@ -112,7 +112,8 @@ async fn unknown_domains_are_named_on_every_port_and_stay_text() {
 
 #[tokio::test]
 async fn every_dashboard_query_has_data() {
-    let (redis, port) = (Redis::start(), free_port());
+    let redis = Redis::start();
+    let port = free_port();
     let weir = Weir::start(
         &whole(POLICY),
         &[&format!("--redis={}", redis.url()), "--redis-timeout=500ms"],
@@ -201,7 +202,8 @@ async fn a_span_continues_the_callers_trace() {
         .into_future(),
     );
 
-    let (trace, parent) = ("4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7");
+    let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
+    let parent = "00f067aa0ba902b7";
     let call = json!({ "domain": "api", "attributes": attributes("tenant=a") });
     for sampled in ["00", "01"] {
         let request = http_client().post(format!("http://127.0.0.1:{}/v1/check", weir.http));

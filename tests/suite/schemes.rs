@@ -512,7 +512,8 @@ async fn model_api() {
 
 #[tokio::test]
 async fn login() {
-    let (rig, wrong) = (scheme("login").await, Some("status=401"));
+    let rig = scheme("login").await;
+    let wrong = Some("status=401");
     let cases = [
         (
             "account=ivo remote_address=192.0.2.1",
