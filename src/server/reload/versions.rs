@@ -167,13 +167,15 @@ impl<'a> Attempt<'a> {
         attempt
     }
 
-    /// A rejected name that is new to its file may stand where another was meant. It can be
+    /// A rejected name that is new to its file, or is in it twice, may stand where another was meant. It can be
     /// misspelt, on its way to a rename, or pasted from another file.
     fn suspect_new_names(&mut self) {
+        let mut seen = BTreeSet::new();
         for (name, source) in &self.documents {
+            let is_repeated = !seen.insert((name, &source.path));
             let running = self.versions.running.get(name);
             let is_new = !running.is_some_and(|version| version.came_from(&source.path));
-            if is_new && self.rejected.contains(name) {
+            if (is_new || is_repeated) && self.rejected.contains(name) {
                 self.obscure.insert(&source.path, Some(&source.text));
             }
         }

@@ -229,6 +229,16 @@ fn a_file_that_was_overwritten_with_anothers_domain_keeps_its_own() {
 }
 
 #[test]
+fn a_name_that_was_pasted_within_a_file_keeps_the_one_that_it_replaced() {
+    for mut folder in Folder::in_each_dialect() {
+        folder.write("b.yaml", "b=2 c=3");
+        assert_eq!(folder.reload(), "a=1 b=2 c=3");
+        folder.write("b.yaml", "b=2 b=3");
+        assert_eq!(folder.reload(), "a=1 b=2 c=3 !");
+    }
+}
+
+#[test]
 fn a_domain_can_change_its_dialect_but_not_lose_its_limits() {
     let mut folder = Folder::new(Dialect::Weir, Default::default());
     folder.write_text("a.yaml", "domain: a\n");
