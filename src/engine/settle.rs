@@ -7,7 +7,7 @@ use super::attributes::Attributes;
 use super::caller::Caller;
 use super::context::Context;
 use super::decision::Decision;
-use super::gate::start_block_unless;
+use super::gate::{in_flight_length, start_block_unless};
 use super::keys;
 use super::request::Request;
 use super::status::AppliedLimit;
@@ -153,14 +153,19 @@ fn bring_up_to_date(
     let Some(meter) = keys::meter_after_change(context, caller, item.allowance, allowance) else {
         return;
     };
-    // A calendar's periods stay those of the check, to which the call is billed.
-    if !matches!(meter, Meter::Calendar { .. }) {
-        item.counter.meter = meter;
-        item.sharer = item.sharer.map(|sharer| Counter { meter, ..sharer });
+    // A call is billed to the period of its check, and today's quota says nothing of a past period.
+    if matches!(meter, Meter::Calendar { .. }) && meter != item.counter.meter {
+        return;
+    }
+    item.counter.meter = meter;
+    item.sharer = item.sharer.map(|sharer| Counter { meter, ..sharer });
+    if item.in_flight.is_some() {
+        item.in_flight = in_flight_length(caller.domain, limit, allowance).or(item.in_flight);
     }
     // What is returned comes out of the overage that the estimate was counted as. An earned
     // allowance is known only from the check.
-    if actual >= item.amount && limit.earn.is_none() {
+    let returns_overage = actual < item.amount && item.allowance.overage() > 0;
+    if !returns_overage && limit.earn.is_none() {
         item.allowance = allowance;
     }
 }

@@ -123,18 +123,19 @@ impl Backlog {
                 digest_input: charges.provisional_input(counter.key).map(Vec::from),
             });
             if debt.class != ChargeClass::Quota && now > debt.first + HICCUP {
-                shard.unconfirmed.add(counter, debt.estimates(), now);
+                debt.write_off(counter.key, &mut shard.unconfirmed);
                 debt.amount = 0;
                 debt.first = now;
             }
-            if is_return {
-                debt.amount -= i128::from(shard.unconfirmed.absorb(counter, reading.amount));
-            } else {
+            let taken_at = charge.action.time();
+            if !is_return {
                 debt.amount += i128::from(reading.amount);
+            } else if !taken_at.is_some_and(|at| shard.unconfirmed.contains(counter.key, at)) {
+                debt.amount -= i128::from(reading.amount);
             }
             debt.last = now;
             debt.has_estimates |= charge.is_volatile;
-            debt.counted_at = match (counter.meter, charge.action.time()) {
+            debt.counted_at = match (counter.meter, taken_at) {
                 (Meter::Calendar { .. }, Some(at)) => at,
                 _ => now,
             };
@@ -147,14 +148,14 @@ impl Backlog {
     /// Notes a check that the fallback admitted, and whose fate in Redis nobody will ever know.
     pub fn record_unconfirmed(&self, check: &Operation, in_fallback: &Outcome) {
         for charge in check.charges().iter() {
-            let Charge {
-                counter, amount, ..
-            } = *charge;
+            let counter = charge.counter;
             let is_use = charge.action.effect() == Effect::Use && is_owed(counter.meter);
             // Only a volatile count has finishes.
             if is_use && charge.is_volatile {
                 let mut shard = self.shards[counter.key.shard()].lock();
-                shard.unconfirmed.add(counter, amount, in_fallback.now);
+                shard
+                    .unconfirmed
+                    .add(counter.key, in_fallback.now, in_fallback.now);
             }
         }
     }
@@ -197,9 +198,7 @@ impl Backlog {
                 ChargeClass::Quota => QUOTA_DEBT_LIFE,
                 ChargeClass::Plain | ChargeClass::Capacity if age <= HICCUP => HICCUP,
                 ChargeClass::Plain | ChargeClass::Capacity => {
-                    backlog
-                        .unconfirmed
-                        .add(counter, debt.estimates(), debt.last);
+                    debt.write_off(counter.key, &mut backlog.unconfirmed);
                     continue;
                 }
             };
@@ -251,10 +250,11 @@ fn has_left(charge: &Charge, now: StoreTime) -> bool {
 }
 
 impl Debt {
-    /// How much of it finishes might return.
-    fn estimates(&self) -> u64 {
-        let amount = u64::try_from(self.amount).unwrap_or(0);
-        if self.has_estimates { amount } else { 0 }
+    /// For a debt that is dropped: its finishes must not return what Redis never got.
+    fn write_off(&self, key: Key, unconfirmed: &mut Unconfirmed) {
+        if self.has_estimates {
+            unconfirmed.add(key, self.first, self.last);
+        }
     }
 
     fn charges(&self, mut counter: Counter, secret: Secret) -> Charges {
@@ -344,6 +344,14 @@ mod tests {
         outage.miss(charge(Action::TakeBack { at }, 39_900), NOON + MINUTE);
         let (used, _) = outage.reach(charge(Action::Read, 0), NOON + MINUTE);
         assert_eq!(used, 50_000);
+
+        // A later call's estimate does reach Redis, so its return must too.
+        let later = NOON + 2 * MINUTE;
+        let at = StoreTime::read_by_store(later);
+        outage.miss(charge(Action::Add, 30_000), later);
+        outage.miss(charge(Action::TakeBack { at }, 29_900), later);
+        let (used, _) = outage.reach(charge(Action::Read, 0), later);
+        assert_eq!(used, 50_100);
     }
 
     #[test]

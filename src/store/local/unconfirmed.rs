@@ -2,52 +2,58 @@
 //! lost on the way, or their debt was dropped.
 //!
 //! Their finishes still come, and return what was not used. Taking that out of Redis's count would
-//! erase other calls' use, so returns are first set against what is noted here.
+//! erase other calls' use. A finish names the time of its check, so it is enough to remember when
+//! such estimates were admitted.
+
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use crate::store::counter::Counter;
+use crate::store::key::Key;
 use crate::time::{EstimatedTime, HOUR, Micros, StoreTime};
 
 /// How long the finishes are waited for.
 const LIFE: Micros = HOUR;
+/// Beyond this many spans for one key, a new one is joined to the last.
+const MAX_SPANS: usize = 16;
 
 pub struct Unconfirmed {
-    /// Each counter's amount, and when it last grew.
-    amounts: HashMap<Counter, (u64, StoreTime)>,
-    max_counters: usize,
+    spans: HashMap<Key, Vec<RangeInclusive<StoreTime>>>,
+    max_keys: usize,
 }
 
 impl Unconfirmed {
-    pub fn new(max_counters: usize) -> Self {
+    pub fn new(max_keys: usize) -> Self {
         Self {
-            amounts: HashMap::default(),
-            max_counters,
+            spans: HashMap::default(),
+            max_keys,
         }
     }
 
-    pub fn add(&mut self, counter: Counter, amount: u64, now: StoreTime) {
-        let has_room =
-            self.amounts.len() < self.max_counters || self.amounts.contains_key(&counter);
-        if amount > 0 && has_room {
-            let (total, last) = self.amounts.entry(counter).or_insert((0, now));
-            *total = total.saturating_add(amount);
-            *last = now;
+    /// Notes that what was admitted on this key from `first` to `last` is unconfirmed.
+    pub fn add(&mut self, key: Key, mut first: StoreTime, mut last: StoreTime) {
+        if self.spans.len() >= self.max_keys && !self.spans.contains_key(&key) {
+            return;
         }
+        let spans = self.spans.entry(key).or_default();
+        if spans.len() == MAX_SPANS
+            && let Some(joined) = spans.pop()
+        {
+            first = first.min(*joined.start());
+            last = last.max(*joined.end());
+        }
+        spans.push(first..=last);
     }
 
-    /// Sets a returned amount against the counter's, and gives what is left to return to Redis.
-    pub fn absorb(&mut self, counter: Counter, returned: u64) -> u64 {
-        let Some((total, _)) = self.amounts.get_mut(&counter) else {
-            return returned;
-        };
-        let absorbed = returned.min(*total);
-        *total -= absorbed;
-        returned - absorbed
+    pub fn contains(&self, key: Key, admitted_at: StoreTime) -> bool {
+        let mut spans = self.spans.get(&key).into_iter().flatten();
+        spans.any(|span| span.contains(&admitted_at))
     }
 
     pub fn forget_old(&mut self, now: EstimatedTime) {
-        self.amounts
-            .retain(|_, (total, last)| *total > 0 && now.unix().since(last.unix()) < LIFE);
+        self.spans.retain(|_, spans| {
+            spans.retain(|span| now.unix().since(span.end().unix()) < LIFE);
+            !spans.is_empty()
+        });
     }
 }

@@ -24,6 +24,7 @@ use futures_util::future::join_all;
 use super::nodes::Nodes;
 use super::reconcile::apply_on_one_node;
 use crate::store::charge::{Action, Charge, ChargeClass, ChargeId, Charges, Effect};
+use crate::store::claim::ClaimKind;
 use crate::store::error::StoreError;
 use crate::store::operation::{IfStoreFails, Operation, Undo};
 use crate::store::outcome::{Outcome, Reading, Verdict};
@@ -123,6 +124,14 @@ impl Part {
         }
         whole.fault = whole.fault.or(own.fault);
         whole.now = whole.now.min(own.now);
+    }
+
+    /// Whether it is a renewal that holds no limit's slots, so that its caller need not hear if it
+    /// has to wait in the backlog.
+    fn only_extends_a_ticket(&self) -> bool {
+        let kind = self.operation.claim().map(|claim| claim.kind);
+        let mut charges = self.operation.charges().iter();
+        matches!(kind, Some(ClaimKind::Renew { .. })) && charges.all(|charge| charge.ceiling == 0)
     }
 
     /// The part with one more charge, which can never fit. It is refused as it would be on a
@@ -263,7 +272,11 @@ async fn apply_at_once(
 
     let mut outcome = blank_outcome(whole);
     let mut verdicts = Vec::new();
+    let has_answer = results.iter().any(Result::is_ok);
     for (part, result) in parts.iter().zip(results) {
+        if result.is_err() && has_answer && part.only_extends_a_ticket() {
+            continue;
+        }
         let own = result?;
         part.copy_readings(&own, &mut outcome);
         verdicts.push(own.verdict);

@@ -10,6 +10,8 @@ on_both_stores!(
     an_old_ticket_does_not_age_a_count_by_its_old_figures,
     an_old_ticket_does_not_let_slots_lapse_by_its_old_hold,
     an_upgrade_during_a_call_bills_no_overage,
+    an_upgrade_during_a_call_starts_no_block,
+    a_closed_period_is_billed_by_its_own_quota,
 );
 
 async fn an_old_ticket_does_not_age_a_count_by_its_old_figures(store: StoreKind) {
@@ -64,4 +66,36 @@ async fn an_upgrade_during_a_call_bills_no_overage(store: StoreKind) {
     let current = &usage(rig.next(), "a", "t").await["current"];
     assert_eq!(current["used"], 5_500);
     assert_eq!(current["overage"], 0);
+}
+
+async fn an_upgrade_during_a_call_starts_no_block(store: StoreKind) {
+    let size = "window: 1000/h, counts: n, outcome: { status: 2xx }, block_for: 1h";
+    let rig = Rig::start(
+        store,
+        &format!("limits: [{{ name: t, per: tenant, {size} }}]"),
+    )
+    .await;
+    let early = rig.check("tenant=a n=100").await;
+    rig.set("PUT tenants/a/overrides/t", json!({ "value": "1000000/h" }))
+        .await;
+    let large = rig.check("tenant=a n=5000").await;
+    rig.finish(&large, "status=200").await;
+
+    rig.finish(&early, "status=200 n=99").await;
+    assert!(rig.check("tenant=a n=1").await.passed());
+}
+
+async fn a_closed_period_is_billed_by_its_own_quota(store: StoreKind) {
+    let policy = "limits: [{ name: t, per: tenant, counts: n, quota: 1000/day, overage: 50% }]";
+    let rig = Rig::start(store, policy).await;
+    rig.at("23:58:00");
+    let until_midnight = json!({ "value": "1000000/day", "expires_in": "2min" });
+    rig.set("PUT tenants/a/overrides/t", until_midnight).await;
+    let checked = rig.check("tenant=a n=4000").await;
+    rig.advance(3 * MINUTE);
+
+    assert_eq!(rig.finish(&checked, "n=30000").await.status, 200);
+    let yesterday = &usage(rig.next(), "a", "t").await["last"];
+    assert_eq!(yesterday["used"], 30_000);
+    assert_eq!(yesterday["overage"], 0);
 }

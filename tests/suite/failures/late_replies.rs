@@ -144,8 +144,10 @@ limits:
     let checked = client
         .check(&format!("tenant={} n=4000", frozen.tenant))
         .await;
-    frozen.thaw();
     assert_eq!(checked.status, 200);
+    let renewal = json!({ "ticket": checked.ticket() });
+    assert_eq!(client.post("/v1/renew", renewal).await.status, 200);
+    frozen.thaw();
     assert_eq!(checked.left("monthly"), 98);
 
     finish(client, &checked, 9_000).await;
