@@ -16,8 +16,9 @@ use crate::support::project_file;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Prefixes of the commands that this test does not run.
-const NOT_RUN: [&str; 9] = [
+const NOT_RUN: [&str; 10] = [
     "scripts/test",
+    "WEIR_TEST_POLICIES=100000 scripts/test ",
     // gateways.rs runs these.
     "python3 examples/python",
     "(cd examples/",
