@@ -23,7 +23,7 @@ async fn counts(client: &Client) -> Vec<u64> {
 }
 
 async fn until_all_are(client: &Client, expected: u64) {
-    within(10, "Redis has the counts", async || {
+    within(30, "Redis has the counts", async || {
         let counts = counts(client).await;
         !counts.is_empty() && counts.iter().all(|count| *count == expected)
     })
@@ -75,8 +75,12 @@ async fn a_check_that_redis_never_saw_returns_nobody_elses_use() {
         client.check("tenant=b").await.body["degraded"] != true
     })
     .await;
-
-    until_all_are(&client, 35_000).await;
+    // The admin port and the backlog have a connection of their own, which waits 5 s at each step.
+    within(40, "the admin port reaches Redis", async || {
+        !counts(&client).await.is_empty()
+    })
+    .await;
+    assert_eq!(counts(&client).await, [35_000; 2]);
 
     // The excess of a second call shows when the backlog has been delivered.
     finish(&client, &lost, 0).await;
