@@ -164,7 +164,10 @@ fn amount_and_ceiling(charge: &Charge, earlier: &[Reading]) -> (u64, u64) {
             amount,
             tiers.ceiling_past_share(ceiling, amount, used(tiers.largest)),
         ),
-        Formula::Plus(other) => (amount, ceiling + used(other)),
+        Formula::Raised { of, by } => {
+            let base = earlier.get(of.index()).map_or(0, |other| other.ceiling);
+            (amount, (base + used(by)).min(MAX_AMOUNT))
+        }
         Formula::OnlyIf(other) if fits(other) => (amount, ceiling),
         Formula::OnlyIf(_) => (0, ceiling),
     }

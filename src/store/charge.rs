@@ -218,8 +218,11 @@ pub enum Formula {
         of: ChargeId,
         mark: u64,
     },
-    /// The ceiling is raised by the other count.
-    Plus(ChargeId),
+    /// The ceiling is that of the charge `of`, raised by the count of `by`.
+    Raised {
+        of: ChargeId,
+        by: ChargeId,
+    },
     /// The amount is 0 unless the other charge fits.
     OnlyIf(ChargeId),
 }
@@ -282,7 +285,10 @@ impl Formula {
                 of: new_id(of),
                 mark,
             },
-            Self::Plus(other) => Self::Plus(new_id(other)),
+            Self::Raised { of, by } => Self::Raised {
+                of: new_id(of),
+                by: new_id(by),
+            },
             Self::OnlyIf(other) => Self::OnlyIf(new_id(other)),
         }
     }

@@ -109,15 +109,15 @@ impl Block {
                 return charges.push(Charge::new(block, Action::Enforce, 0, 1));
             }
         };
-        // Estimates may turn out small, so the call must not fit even without them. An earned
-        // ceiling has a formula already, and a charge can have only one.
+        // Estimates may turn out small, so a block starts only if the call would not fit even
+        // without them.
         let trigger = match in_flight {
-            Some(in_flight) if enforce.formula == Formula::Constant => charges.push(Charge {
+            Some(by) => charges.push(Charge {
                 action: Action::Read,
-                formula: Formula::Plus(in_flight),
+                formula: Formula::Raised { of: count, by },
                 ..enforce
             }),
-            Some(_) | None => count,
+            None => count,
         };
         charges.push(start_block_unless(trigger, enforce.counter, length))
     }

@@ -319,15 +319,16 @@ local function apply_operations()
   -- The actions up to BLOCK do nothing but add.
   local ENFORCE, ADD_IF_FITS, SAMPLE, FOLLOW, BLOCK, READ = 1, 3, 4, 5, 6, 7
   local REFUND, TAKE_BACK, TOP_UP, BACKFILL, RENEW, REPLACE = 8, 9, 10, 11, 12, 13
-  local EARNED, SPLIT, WEIGHTED, OTHERWISE, TIERED, OVERAGE, ONLY_IF, PLUS = 1, 2, 3, 4, 5, 6, 7, 8
+  local EARNED, SPLIT, WEIGHTED, OTHERWISE, TIERED, OVERAGE, ONLY_IF, RAISED = 1, 2, 3, 4, 5, 6, 7, 8
 
   local all_terms, position = {}, 1
   while position < #ARGV[3] do
     local meter, action, argument, amount, ceiling, max_debt, code, after = unpack_from('<HBddddB', ARGV[3], position)
+    -- `put_formula` in encode.rs says which charges and figures each formula has in these places.
     local formula = false
     if code > 0 then
       formula = { code = code }
-      formula.other, formula.largest, formula.within_share, formula.figure, formula.second_figure, after =
+      formula.other, formula.second, formula.third, formula.figure, formula.second_figure, after =
         unpack_from('<HHHdd', ARGV[3], after)
     end
     all_terms[#all_terms + 1] = {
@@ -355,12 +356,12 @@ local function apply_operations()
       if not fits[other] then ceiling = figure end
     elseif code == TIERED then
       if fits[other] then return amount, MAX_AMOUNT end
-      ceiling = max(ceiling - max(figure, used[formula.largest]), amount, 1)
-      if not fits[formula.within_share] then ceiling = max(ceiling - formula.second_figure, amount, 1) end
+      ceiling = max(ceiling - max(figure, used[formula.second]), amount, 1)
+      if not fits[formula.third] then ceiling = max(ceiling - formula.second_figure, amount, 1) end
     elseif code == ONLY_IF then
       if not fits[other] then amount = 0 end
-    elseif code == PLUS then
-      ceiling = ceiling + used[other]
+    elseif code == RAISED then
+      ceiling = min(ceilings[other] + used[formula.second], MAX_AMOUNT)
     end
     return amount, ceiling
   end

@@ -106,7 +106,7 @@ fn put_formula(out: &mut Vec<u8>, formula: Formula) {
         ),
         Formula::Overage { of, mark } => (6, [of; 3], [mark, 0]),
         Formula::OnlyIf(other) => (7, [other; 3], [0, 0]),
-        Formula::Plus(other) => (8, [other; 3], [0, 0]),
+        Formula::Raised { of, by } => (8, [of, by, by], [0, 0]),
     };
     out.put_u8(code);
     for reference in references {

@@ -8,6 +8,7 @@ use crate::support::rig::{Rig, StoreKind};
 on_both_stores!(
     refunded_use_counts_towards_no_block,
     estimates_alone_start_no_block,
+    estimates_alone_start_no_block_on_an_earned_limit,
     an_unlimited_plan_ends_the_block,
     an_unlimited_override_ends_the_block,
     an_unlimited_reload_ends_the_block,
@@ -114,4 +115,32 @@ async fn refunded_use_counts_towards_no_block(store: StoreKind) {
     assert_eq!(rig.amend("refund", "user=a cost=4").await.left("logins"), 5);
     fail().await;
     assert_eq!(rig.check("user=a").await.status, 200);
+}
+
+async fn estimates_alone_start_no_block_on_an_earned_limit(store: StoreKind) {
+    let policy = "
+        routes: [{ name: pay }, { name: chat }]
+        limits:
+          - { name: paid, per: tenant, routes: pay, quota: unlimited/30d }
+          - name: tokens
+            per: tenant
+            routes: chat
+            window: 5000/h
+            earn: { each: 10000, from: paid }
+            counts: tokens
+            reserve: 4000
+            block_for: 2h";
+    let rig = Rig::start(store, policy).await;
+    assert!(rig.check("tenant=a route=pay").await.passed());
+    let chat = async || rig.check("tenant=a route=chat").await;
+    let first = chat().await;
+    rig.finish(&first, "tokens=3000").await;
+    let second = chat().await;
+    assert_eq!(chat().await.retry_after(), Some(1));
+    rig.finish(&second, "tokens=10").await;
+
+    let third = chat().await;
+    assert_eq!(third.status, 200);
+    rig.finish(&third, "tokens=6000").await;
+    assert_eq!(chat().await.retry_after(), Some(7_200));
 }

@@ -204,7 +204,10 @@ impl World {
                 mark: figure / 2,
             },
             7 => Formula::OnlyIf(other),
-            8 => Formula::Plus(other),
+            8 => Formula::Raised {
+                of: other,
+                by: second,
+            },
             _ => Formula::Constant,
         }
     }
