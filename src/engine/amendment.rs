@@ -62,8 +62,8 @@ impl<'p> Amendment<'p> {
         let action = change.action();
         let ceiling = applied.allowance.ceiling();
         let mut charge = Charge::new(applied.counter, action, applied.amount, ceiling);
-        if change.adds() && is_shared(applied.limit) {
-            bound_debt(&mut charge, applied.limit, applied.allowance);
+        if change.adds() {
+            bound_debt_if_shared(&mut charge, applied.limit, applied.allowance);
         }
 
         let count = if applied.limit.fair.is_empty() {
@@ -90,18 +90,22 @@ impl<'p> Amendment<'p> {
     fn lower_fair_rate(&self, charge: Charge, charges: &mut Charges) -> ChargeId {
         let mut formula = Formula::Constant;
         if let Some(own) = self.sharer {
-            let change = (charge.action, self.applied.amount);
-            let light = fair::amend_own_buckets(&self.applied, own, self.estimate, change, charges);
+            let light =
+                fair::amend_own_buckets(&self.applied, own, self.estimate, charge.action, charges);
             if self.change.adds() {
                 formula = Formula::OnlyIf(light);
             }
         }
-        // Light callers wait for this bucket, so no one caller may leave it deep in debt.
-        let mut for_limit = charge.with_formula(formula);
+        // Light callers wait for the limit's own bucket, so no one caller may leave it deep in debt.
+        let mut on_limits_bucket = charge.with_formula(formula);
         if self.change.adds() {
-            bound_debt(&mut for_limit, self.applied.limit, self.applied.allowance);
+            bound_debt(
+                &mut on_limits_bucket,
+                self.applied.limit,
+                self.applied.allowance,
+            );
         }
-        charges.push(for_limit);
+        charges.push(on_limits_bucket);
         let counter = charge.counter.companion(Role::Total);
         charges.push(Charge { counter, ..charge })
     }
@@ -114,7 +118,7 @@ impl<'p> LoweredAmendment<'p> {
 }
 
 /// Whether different callers use the same count, so that one's debt would be everybody's.
-pub fn is_shared(limit: &Limit) -> bool {
+fn is_shared(limit: &Limit) -> bool {
     let names_no_caller = |id: &AttributeId| {
         matches!(
             *id,
@@ -125,8 +129,15 @@ pub fn is_shared(limit: &Limit) -> bool {
     limit.capacity || is_fair_among_tenants || limit.per.iter().all(names_no_caller)
 }
 
-/// Keeps the debt of a shared limit to one period. The caller's own limits owe the whole amount.
-pub fn bound_debt(charge: &mut Charge, limit: &Limit, allowance: Allowance) {
+/// A shared limit owes one period at most. A caller's own limit owes the whole amount.
+pub fn bound_debt_if_shared(charge: &mut Charge, limit: &Limit, allowance: Allowance) {
+    if is_shared(limit) {
+        bound_debt(charge, limit, allowance);
+    }
+}
+
+/// Keeps the debt that a charge can leave to one period of its limit.
+fn bound_debt(charge: &mut Charge, limit: &Limit, allowance: Allowance) {
     match allowance.kind {
         Kind::Rate { .. } => {
             // One call can do no more than fill the bucket.

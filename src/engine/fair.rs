@@ -205,10 +205,9 @@ pub fn amend_own_buckets(
     applied: &AppliedLimit,
     own: Counter,
     estimate: u64,
-    change: (Action, u64),
+    action: Action,
     charges: &mut Charges,
 ) -> ChargeId {
-    let (action, amount) = change;
     let shares = RateShares::new(applied, own, estimate, applied.allowance.ceiling());
     let sharers = charges.push(Charge::read(sharers(applied.counter)));
     // The estimate is in the bucket already, so this look adds nothing to it.
@@ -216,7 +215,7 @@ pub fn amend_own_buckets(
     // Using the slack is no offence, so it is not held against a caller for long.
     let max_debt = Some(applied.allowance.count.max(applied.allowance.ceiling()));
     for bucket in [shares.asked, shares.given] {
-        let charge = shares.one_share(bucket, action, amount, sharers);
+        let charge = shares.one_share(bucket, action, applied.amount, sharers);
         charges.push(charge.with_max_debt(max_debt));
     }
     light

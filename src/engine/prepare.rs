@@ -8,7 +8,7 @@ use super::caller_id::{CallerId, LONGEST_REPORTED_TENANT};
 use super::context::Context;
 use super::decision::{Coverage, Decision};
 use super::demand::{Applicability, Demand, Demands};
-use super::gate::{Gate, sharers_counter};
+use super::gate::{Gate, callers_fair_counter};
 use super::keys::{self, Scope};
 use super::pending::{LoweredLimit, PendingDecision};
 use super::refusal::{Cause, Refusal};
@@ -286,7 +286,7 @@ impl<'p: 'a, 'a> Builder<'_, 'p, 'a, '_> {
             applied,
             change,
             estimate: 0,
-            sharer: sharers_counter(self.context, self.caller, &applied),
+            sharer: callers_fair_counter(self.context, self.caller, &applied),
         };
         LoweredLimit::Amendment(amendment.lower(&mut self.charges))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::amendment::{Amendment, Change, LoweredAmendment, bound_debt, is_shared};
+use super::amendment::{Amendment, Change, LoweredAmendment, bound_debt_if_shared};
 use super::attributes::Attributes;
 use super::caller::Caller;
 use super::context::Context;
@@ -257,9 +257,7 @@ fn block_if_spent(limit: &Limit, item: &Item, actual: u64, length: Micros, charg
     let room_for_another = item.allowance.ceiling().saturating_sub(item.amount.max(1));
     let settled = item.counter.companion(Role::Settled);
     let mut settle = Charge::new(settled, Action::Add, actual, room_for_another);
-    if is_shared(limit) {
-        bound_debt(&mut settle, limit, item.allowance);
-    }
+    bound_debt_if_shared(&mut settle, limit, item.allowance);
     let settled = charges.push(settle);
     charges.push(start_block_unless(settled, item.counter, length));
 }

@@ -127,8 +127,8 @@ pub struct Inspection {
 impl UsageCounter<'_> {
     /// The second bucket of a fair rate.
     fn fair_total(&self) -> Option<Counter> {
-        let is_fair_rate = !self.limit.fair.is_empty() && !self.counter.meter.is_slots();
-        is_fair_rate.then(|| self.counter.companion(Role::Total))
+        let total = self.counter.companion(Role::Total);
+        self.limit.is_fair_rate().then_some(total)
     }
 
     /// The operation that reads the count without changing it, and what reads its outcome.

@@ -1,6 +1,6 @@
 //! One compiled limit.
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, Kind};
 use super::condition::Conditions;
 use super::priority::Priority;
 use super::quantity::Share;
@@ -93,6 +93,11 @@ impl LimitMode {
 }
 
 impl Limit {
+    /// Whether it is a `rate` with `fair`, which needs more records than fair slots do.
+    pub fn is_fair_rate(&self) -> bool {
+        !self.fair.is_empty() && matches!(self.allowance.kind, Kind::Rate { .. })
+    }
+
     pub fn is_observed(&self) -> bool {
         self.mode == LimitMode::Observe
     }

@@ -40,7 +40,7 @@ pub(super) enum Rule {
         ceiling: u64,
         own: Counter,
     },
-    /// Critical calls are not shared, and so have no counter of their own.
+    /// Critical calls are outside the shares, and so have no counter of their own.
     FairRate {
         ceiling: u64,
         own: Option<Counter>,
@@ -161,20 +161,19 @@ impl Rule {
                 block,
             };
         }
-        if limit.fair.is_empty() {
-            return Self::Plain { ceiling, block };
+        let own = callers_fair_counter(context, caller, applied);
+        if limit.is_fair_rate() {
+            return Self::FairRate { ceiling, own };
         }
-        let own = sharers_counter(context, caller, applied);
-        match (applied.counter.meter.is_slots(), own) {
-            (true, Some(own)) => Self::FairSlots { ceiling, own },
-            (true, None) => Self::Plain { ceiling, block },
-            (false, own) => Self::FairRate { ceiling, own },
+        match own {
+            Some(own) => Self::FairSlots { ceiling, own },
+            None => Self::Plain { ceiling, block },
         }
     }
 }
 
-/// The caller's own counter of a fair limit. Critical calls are not shared, and have none.
-pub fn sharers_counter(
+/// The caller's own counter of a fair limit. Critical calls are outside the shares, and have none.
+pub fn callers_fair_counter(
     context: Context,
     caller: &Caller,
     applied: &AppliedLimit,
@@ -182,8 +181,8 @@ pub fn sharers_counter(
     let AppliedLimit {
         limit, allowance, ..
     } = *applied;
-    let is_shared = !limit.fair.is_empty() && caller.priority != Priority::Critical;
-    is_shared.then(|| keys::counter(context, caller, limit, allowance, Scope::Sharer))
+    let is_sharer = !limit.fair.is_empty() && caller.priority != Priority::Critical;
+    is_sharer.then(|| keys::counter(context, caller, limit, allowance, Scope::Sharer))
 }
 
 /// How long an estimate is taken to be in flight, for a limit that is made to be settled.

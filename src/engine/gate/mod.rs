@@ -8,5 +8,5 @@ mod build;
 mod lower;
 mod raise;
 
-pub use build::{Earning, Gate, in_flight_length, sharers_counter};
+pub use build::{Earning, Gate, callers_fair_counter, in_flight_length};
 pub use lower::{LoweredGate, lower_overage, start_block_unless};
