@@ -168,8 +168,8 @@ pub fn note_refusal(terms: &Terms, room: Judgement, ledger: &mut Ledger, now: Mi
     if terms.limit.outcome.is_some() || room == Judgement::MustPass || is_blocked {
         return;
     }
-    // A refusal for room that calls in flight hold starts no block, unless the allowance is earned.
-    let is_spent = account.in_flight == 0 || terms.limit.earn.is_some();
+    // A refusal for room that calls in flight hold starts no block.
+    let is_spent = account.in_flight == 0;
     if room == Judgement::MustRefuse && is_spent && now >= account.maybe_blocked_until {
         account.surely_blocked_until = now + length;
     }
